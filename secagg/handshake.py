@@ -1,0 +1,99 @@
+"""The signed key agreement that starts an epoch.
+
+1. Each site draws a nonce.
+2. The epoch id hashes the proposal, the cohort and all nonces. A site that finds its own
+   nonce in it knows that the epoch is new.
+3. Each site signs a fresh X25519 key with the epoch id, and verifies every other site's.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+
+from secagg.errors import ProtocolError
+from secagg.framing import digest
+from secagg.masks import Masker, Pair
+from secagg.signatures import is_signed, sign
+
+NONCE_BYTES = 32
+_KEY_BYTES = 32
+_OFFER = "key-offer"
+
+
+@dataclass(frozen=True)
+class KeyOffer:
+    public_key: bytes
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The sites of one proposal, in roster order."""
+
+    proposal_digest: bytes
+    identities: tuple[Ed25519PublicKey, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.identities) == 2:
+            raise ValueError("with 2 sites, each could subtract its own vector from the sum")
+
+    def epoch_id(self, nonces: Sequence[bytes]) -> bytes:
+        if len(nonces) != len(self.identities) or any(len(n) != NONCE_BYTES for n in nonces):
+            raise ProtocolError("the handshake does not hold one nonce for each site")
+        keys = [identity.public_bytes_raw() for identity in self.identities]
+        return digest("epoch", self.proposal_digest, *keys, *nonces)
+
+    def check_offer(self, epoch: bytes, site: int, offer: KeyOffer) -> None:
+        """Stops a relay from substituting a key of its own, or one from an earlier epoch."""
+        if len(offer.public_key) != _KEY_BYTES or not is_signed(
+            self.identities[site], offer.signature, _OFFER, epoch, offer.public_key
+        ):
+            raise ProtocolError(
+                f"the key of site {site + 1} in the roster is not signed by it for this epoch"
+            )
+
+
+class Handshake:
+    """One site's side of one handshake. Each step works once."""
+
+    def __init__(self, cohort: Cohort, identity: Ed25519PrivateKey) -> None:
+        self._cohort = cohort
+        self._identity = identity
+        self._index = cohort.identities.index(identity.public_key())
+        self._key: X25519PrivateKey | None = X25519PrivateKey.generate()
+        self.nonce = os.urandom(NONCE_BYTES)
+        self.epoch: bytes | None = None
+
+    def offer(self, nonces: Sequence[bytes]) -> KeyOffer:
+        if self.epoch is not None or self._key is None:
+            raise ProtocolError("the nonces of this handshake were sent twice")
+        epoch = self._cohort.epoch_id(nonces)
+        if nonces[self._index] != self.nonce:
+            raise ProtocolError("the handshake lacks this site's fresh nonce: it may be a replay")
+        self.epoch = epoch
+        public_key = self._key.public_key().public_bytes_raw()
+        return KeyOffer(public_key, sign(self._identity, _OFFER, epoch, public_key))
+
+    def finish(self, offers: Sequence[KeyOffer]) -> Masker:
+        # A second masker for the same epoch would start its counters again.
+        if self.epoch is None or self._key is None:
+            raise ProtocolError("the sites' keys came out of order")
+        key, self._key = self._key, None
+        if len(offers) != len(self._cohort.identities):
+            raise ProtocolError("the handshake does not hold one key for each site")
+        pairs = []
+        for site, offer in enumerate(offers):
+            self._cohort.check_offer(self.epoch, site, offer)
+            if site == self._index:
+                continue
+            try:
+                secret = key.exchange(X25519PublicKey.from_public_bytes(offer.public_key))
+            except ValueError as error:
+                raise ProtocolError(
+                    f"site {site + 1} in the roster offered a key of low order"
+                ) from error
+            pairs.append(Pair(secret, adds=self._index < site))
+        return Masker(self.epoch, pairs)

@@ -1,0 +1,96 @@
+"""Where each named array lies in a site's vector.
+
+A vector is a lane of 64-bit words followed by a lane of 32-bit words, little-endian. The
+wide lane starts with the check word and the counts of saturated and non-finite values.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from secagg.errors import MasksDidNotCancelError
+from secagg.fixed_point import Encoding, Losses, Words
+
+_HEADER_WORDS = 3
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    shape: tuple[int, ...]
+    encoding: Encoding
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """The decoded sum over all sites."""
+
+    arrays: Mapping[str, NDArray[Any]]
+    losses: Losses
+
+
+@dataclass(frozen=True)
+class Vector:
+    """Two views of one buffer, one for each ring."""
+
+    buffer: NDArray[np.uint8]
+    wide: Words
+    narrow: Words
+
+    def lane(self, bits: int) -> Words:
+        return self.wide if bits == 64 else self.narrow
+
+
+class Layout:
+    def __init__(self, slots: Sequence[Slot], sites: int) -> None:
+        if len({slot.name for slot in slots}) != len(slots):
+            raise ValueError("two slots have the same name")
+        self.sites = sites
+        self._places: list[tuple[Slot, slice]] = []
+        used = {64: _HEADER_WORDS, 32: 0}
+        for slot in slots:
+            start = used[slot.encoding.bits]
+            used[slot.encoding.bits] += math.prod(slot.shape)
+            self._places.append((slot, slice(start, used[slot.encoding.bits])))
+        self._wide_bytes = 8 * used[64]
+        self.nbytes = self._wide_bytes + 4 * used[32]
+
+    def zeros(self) -> Vector:
+        return self.view(np.zeros(self.nbytes, np.uint8))
+
+    def view(self, buffer: NDArray[np.uint8]) -> Vector:
+        split = self._wide_bytes
+        return Vector(buffer, buffer[:split].view("<u8"), buffer[split:].view("<u4"))
+
+    def encode(self, arrays: Mapping[str, NDArray[Any]]) -> Vector:
+        """One site's unmasked vector. Only declared arrays can enter it."""
+        given = {name: array.shape for name, array in arrays.items()}
+        declared = {slot.name: slot.shape for slot, _ in self._places}
+        if given != declared:
+            raise ValueError(f"the arrays {given} are not the declared ones, {declared}")
+        vector = self.zeros()
+        losses = Losses()
+        for slot, place in self._places:
+            words = vector.lane(slot.encoding.bits)[place]
+            losses += slot.encoding.encode(arrays[slot.name].reshape(-1), words)
+        vector.wide[:_HEADER_WORDS] = (1, losses.saturated, losses.non_finite)
+        return vector
+
+    def decode(self, total: Vector) -> Aggregate:
+        """Read the sum of every site's vector. Each put 1 in the check word."""
+        check, saturated, non_finite = total.wide[:_HEADER_WORDS].tolist()
+        if check != self.sites:
+            raise MasksDidNotCancelError(
+                "the masks did not cancel: the sites did not all answer the same broadcast"
+            )
+        arrays = {
+            slot.name: slot.encoding.decode(total.lane(slot.encoding.bits)[place]).reshape(
+                slot.shape
+            )
+            for slot, place in self._places
+        }
+        return Aggregate(arrays, Losses(saturated, non_finite))
