@@ -1,0 +1,41 @@
+"""Declarations of what is summed over sites, and of what is sent to them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Arrays = Mapping[str, Array]
+
+
+class Kind(Enum):
+    COUNT = "count"
+    STATISTIC = "statistic"
+    UPDATE = "update"
+
+
+@dataclass(frozen=True)
+class Field:
+    """One array that every site computes, and whose sum the coordinator learns.
+
+    `per_record` is the most that adding or removing one record can change it, in the L2
+    norm; None where nothing bounds that. `meaning` tells a site's operator what it holds.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    kind: Kind
+    per_record: float | None
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One array that a query carries to the sites."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "<f8"

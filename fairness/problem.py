@@ -1,0 +1,81 @@
+"""The learning problem in numbers: its dimensions, one site's rows, and a model."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+from fairness.architectures import Architecture
+from fairness.fields import Argument, Array, Arrays
+
+Loss = Literal["cross_entropy", "brier"]
+
+NO_GROUP = -1
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What the plan fixes for every site. The first `numeric` inputs are numbers."""
+
+    architecture: Architecture
+    loss: Loss
+    inputs: int
+    numeric: int
+    classes: int
+    groups: int
+    cells: int
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return self.architecture.shapes(self.inputs, self.classes)
+
+    @cached_property
+    def parameters(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Records as arrays.
+
+    `inputs` lie in [0, 1], with NaN for a missing number. `groups` holds each record's
+    training group, or NO_GROUP where an attribute is missing. `cells` holds its
+    combination of all attributes.
+    """
+
+    inputs: Array
+    labels: Array
+    groups: Array
+    cells: Array
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, chosen: Array) -> "Rows":
+        return Rows(
+            self.inputs[chosen], self.labels[chosen], self.groups[chosen], self.cells[chosen]
+        )
+
+
+@dataclass(frozen=True)
+class Model:
+    """Flat float32 parameters, and the scaler of the numeric inputs."""
+
+    parameters: Array
+    input_mean: Array
+    input_scale: Array
+
+    @staticmethod
+    def arguments(problem: Problem) -> tuple[Argument, ...]:
+        return (
+            Argument("parameters", (problem.parameters,), "<f4"),
+            Argument("input_mean", (problem.numeric,), "<f4"),
+            Argument("input_scale", (problem.numeric,), "<f4"),
+        )
+
+    @classmethod
+    def among(cls, arrays: Arrays) -> Self:
+        return cls(arrays["parameters"], arrays["input_mean"], arrays["input_scale"])
+
+    def arrays(self) -> dict[str, Array]:
+        return dict(vars(self))

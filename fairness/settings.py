@@ -1,0 +1,39 @@
+"""The base of every table in a plan."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+PositiveInt = Annotated[int, Field(gt=0)]
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The nearest known word, or else all of them."""
+    options = list(known)
+    nearest = difflib.get_close_matches(word.lower(), options, n=1)
+    if nearest:
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(options)}."
+
+
+class Settings(BaseModel):
+    """Strict: a misspelt key or a quoted number is an error, never a silent default."""
+
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _know_every_key(cls, table: Any) -> Any:
+        if isinstance(table, dict):
+            faults = [
+                f"unknown key {key!r}. {suggestion(key, cls.model_fields)}"
+                for key in table
+                if key not in cls.model_fields
+            ]
+            if faults:
+                raise ValueError(" ".join(faults))
+        return table
