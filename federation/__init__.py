@@ -1,0 +1,1 @@
+"""What all parties agree on: the plan, cards, proposal, schedule, messages and audit log."""

@@ -1,0 +1,42 @@
+"""Host names and HOST:PORT addresses."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+
+_LABEL = r"[A-Za-z0-9_]([A-Za-z0-9_-]{0,61}[A-Za-z0-9_])?"
+_DNS_NAME = re.compile(rf"{_LABEL}(\.{_LABEL})*")
+
+
+def as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return None if "%" in host else ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def check_host(host: str) -> str:
+    if as_ip(host) is None and not (len(host) <= 253 and _DNS_NAME.fullmatch(host)):
+        raise ValueError(f"{host!r} is not a DNS name or an IP address; give no port or scheme")
+    return host
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        match = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", text)
+        if not match or not 0 < int(match[3]) < 65536:
+            raise ValueError(f"{text!r} is not HOST:PORT, such as hub.example.org:8443")
+        return cls(check_host(match[1] or match[2]), int(match[3]))
+
+    @property
+    def is_loopback(self) -> bool:
+        ip = as_ip(self.host)
+        return ip.is_loopback if ip else self.host.lower() == "localhost"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -1,0 +1,123 @@
+"""The audit log as a signed hash chain, with no I/O. docs/audit.md gives the format."""
+
+import json
+import re
+from datetime import UTC, datetime
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import ValidationError
+
+from federation.documents import describe
+from federation.errors import VerificationError
+from federation.log_records import End, Entry, Evaluated, Record, Round, Start
+from federation.proposal import Proposal
+from federation.schedule import FIRST_ROUND_STEP, Schedule, Stage
+from secagg.framing import digest
+from secagg.signatures import is_signed, sign
+
+_PURPOSE = "log-record"
+_SIGNATURE = re.compile(rb',"signature":"([0-9a-f]{128})"\}')
+_SIGNATURE_BYTES = len(',"signature":""}') + 128
+
+
+class AuditLog:
+    """The state of one run's log. Its writer, the sites and auditors apply the same rules."""
+
+    def __init__(self, proposal: Proposal) -> None:
+        self._proposal = proposal
+        self._schedule = Schedule(proposal.plan, len(proposal.sites))
+        self._next_step = FIRST_ROUND_STEP
+        self.length = 0
+        self.head = proposal.digest
+        self.rounds = 0
+        self.saturated = 0
+        self.last_round: Round | None = None
+        self.last_evaluation: Evaluated | None = None
+        self.end: End | None = None
+
+    def write(self, record: Record, key: Ed25519PrivateKey) -> bytes:
+        """Add a record, and return its line."""
+        time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        entry = Entry(index=self.length, previous=self.head.hex(), time=time, record=record)
+        body = entry.model_dump_json().encode()
+        self._advance(record, digest(_PURPOSE, body))
+        return body[:-1] + b',"signature":"%s"}' % sign(key, _PURPOSE, self.head).hex().encode()
+
+    def read(self, line: bytes) -> Record:
+        """Check the next line, and return its record."""
+        signature = _SIGNATURE.fullmatch(line[-_SIGNATURE_BYTES:])
+        if signature is None or b"\n" in line:
+            raise self._fault("is not a signed record")
+        body = line[:-_SIGNATURE_BYTES] + b"}"
+        head = digest(_PURPOSE, body)
+        signer = self._proposal.coordinator.identity
+        if not is_signed(signer, bytes.fromhex(signature[1].decode()), _PURPOSE, head):
+            raise self._fault("was changed, or is not signed by this proposal's coordinator")
+        try:
+            entry = Entry.model_validate(json.loads(body))
+        except ValidationError as error:
+            raise self._fault(
+                f"is malformed, or from a newer Fairsum ({describe(error)[0]!r})"
+            ) from error
+        except (ValueError, RecursionError) as error:
+            raise self._fault("is not JSON") from error
+        if entry.index != self.length or entry.previous != self.head.hex():
+            raise self._fault("does not follow the one before: records were removed or moved")
+        self._advance(entry.record, head)
+        return entry.record
+
+    def is_due(self, step: int) -> bool:
+        """Whether the log holds exactly the rounds and evaluations that come before `step`."""
+        return self._next_step == max(step, FIRST_ROUND_STEP)
+
+    def _fault(self, what: str) -> VerificationError:
+        return VerificationError(f"record {self.length} (line {self.length + 1}) {what}")
+
+    def _advance(self, record: Record, head: bytes) -> None:
+        if self.end is not None:
+            raise self._fault("comes after the end of the run")
+        if isinstance(record, Start) != (self.length == 0):
+            raise self._fault("is out of place: a log has one start record, and it comes first")
+        match record:
+            case Start():
+                expected = (self._proposal.digest.hex(), self._proposal.plan.groups)
+                if (record.proposal, record.groups) != expected:
+                    raise self._fault("belongs to another proposal")
+            case Round():
+                self._take_round(record)
+            case Evaluated():
+                self._check_model(record.model)
+                self._take_step(Stage.EVALUATION, record)
+                self.last_evaluation = record
+            case End():
+                self._take_end(record)
+        self.length, self.head = self.length + 1, head
+
+    def _take_round(self, record: Round) -> None:
+        groups = self._proposal.plan.problem.groups
+        if len(record.risks) != groups or len(record.weights or record.risks) != groups:
+            raise self._fault("does not have a figure for each group")
+        self._take_step(Stage.ROUND, record)
+        self.rounds, self.last_round = record.round, record
+
+    def _take_step(self, stage: Stage, record: Round | Evaluated) -> None:
+        if self._next_step == len(self._schedule):
+            raise self._fault("goes beyond the plan")
+        due = self._schedule[self._next_step]
+        if (due.stage, due.round) != (stage, record.round):
+            raise self._fault(f"stands where the plan has {due}")
+        self._next_step += 1
+        self.saturated += record.saturated
+
+    def _take_end(self, record: End) -> None:
+        if (record.model is None) != (record.model_file_sha256 is None):
+            raise self._fault("names a model without its file, or the reverse")
+        if record.stopped is None:
+            if self._next_step < len(self._schedule):
+                raise self._fault(f"ends the run before {self._schedule[self._next_step]}")
+            self._check_model(record.model)
+        self.end = record
+
+    def _check_model(self, model: str | None) -> None:
+        if self.last_round is None or model != self.last_round.model:
+            raise self._fault("names another model than the last round made")

@@ -1,0 +1,19 @@
+"""Failures that a user can act on. Each message says what to do next."""
+
+
+class FairsumError(Exception):
+    exit_code = 1
+
+
+class InputError(FairsumError):
+    """A plan, data file, card, proposal or argument is wrong."""
+
+    exit_code = 2
+
+
+class RunError(FairsumError):
+    """A run stopped, or a peer was refused."""
+
+
+class VerificationError(FairsumError):
+    """An audit log or a model file is not what it claims to be."""

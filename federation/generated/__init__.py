@@ -1,0 +1,1 @@
+"""Written by `make proto` from proto/fairsum/v1. Do not edit."""

@@ -1,0 +1,186 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class SiteMessage(_message.Message):
+    __slots__ = ("hello", "nonce", "key_offer", "contribution", "refusal", "receipt")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    KEY_OFFER_FIELD_NUMBER: _ClassVar[int]
+    CONTRIBUTION_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    nonce: Nonce
+    key_offer: KeyOffer
+    contribution: Contribution
+    refusal: Refusal
+    receipt: Receipt
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., nonce: _Optional[_Union[Nonce, _Mapping]] = ..., key_offer: _Optional[_Union[KeyOffer, _Mapping]] = ..., contribution: _Optional[_Union[Contribution, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ...) -> None: ...
+
+class CoordinatorMessage(_message.Message):
+    __slots__ = ("invitation", "nonces", "key_offers", "broadcast", "outcome", "rejection")
+    INVITATION_FIELD_NUMBER: _ClassVar[int]
+    NONCES_FIELD_NUMBER: _ClassVar[int]
+    KEY_OFFERS_FIELD_NUMBER: _ClassVar[int]
+    BROADCAST_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    REJECTION_FIELD_NUMBER: _ClassVar[int]
+    invitation: Invitation
+    nonces: Nonces
+    key_offers: KeyOffers
+    broadcast: Broadcast
+    outcome: Outcome
+    rejection: Rejection
+    def __init__(self, invitation: _Optional[_Union[Invitation, _Mapping]] = ..., nonces: _Optional[_Union[Nonces, _Mapping]] = ..., key_offers: _Optional[_Union[KeyOffers, _Mapping]] = ..., broadcast: _Optional[_Union[Broadcast, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., rejection: _Optional[_Union[Rejection, _Mapping]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("protocol_version", "proposal_digest", "epoch", "log_length")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PROPOSAL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    LOG_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    proposal_digest: bytes
+    epoch: bytes
+    log_length: int
+    def __init__(self, protocol_version: _Optional[int] = ..., proposal_digest: _Optional[bytes] = ..., epoch: _Optional[bytes] = ..., log_length: _Optional[int] = ...) -> None: ...
+
+class Invitation(_message.Message):
+    __slots__ = ("attempt",)
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    def __init__(self, attempt: _Optional[int] = ...) -> None: ...
+
+class Nonce(_message.Message):
+    __slots__ = ("attempt", "nonce")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    nonce: bytes
+    def __init__(self, attempt: _Optional[int] = ..., nonce: _Optional[bytes] = ...) -> None: ...
+
+class Nonces(_message.Message):
+    __slots__ = ("nonces",)
+    NONCES_FIELD_NUMBER: _ClassVar[int]
+    nonces: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, nonces: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class KeyOffer(_message.Message):
+    __slots__ = ("epoch", "public_key", "signature")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    epoch: bytes
+    public_key: bytes
+    signature: bytes
+    def __init__(self, epoch: _Optional[bytes] = ..., public_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class KeyOffers(_message.Message):
+    __slots__ = ("offers",)
+    OFFERS_FIELD_NUMBER: _ClassVar[int]
+    offers: _containers.RepeatedCompositeFieldContainer[KeyOffer]
+    def __init__(self, offers: _Optional[_Iterable[_Union[KeyOffer, _Mapping]]] = ...) -> None: ...
+
+class LogExcerpt(_message.Message):
+    __slots__ = ("first_index", "lines")
+    FIRST_INDEX_FIELD_NUMBER: _ClassVar[int]
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    first_index: int
+    lines: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, first_index: _Optional[int] = ..., lines: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Broadcast(_message.Message):
+    __slots__ = ("epoch", "counter", "query", "log_head", "log", "holder_evidence")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    LOG_HEAD_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    epoch: bytes
+    counter: int
+    query: bytes
+    log_head: bytes
+    log: LogExcerpt
+    holder_evidence: _containers.RepeatedCompositeFieldContainer[Contribution]
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., query: _Optional[bytes] = ..., log_head: _Optional[bytes] = ..., log: _Optional[_Union[LogExcerpt, _Mapping]] = ..., holder_evidence: _Optional[_Iterable[_Union[Contribution, _Mapping]]] = ...) -> None: ...
+
+class Query(_message.Message):
+    __slots__ = ("step", "arrays")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    arrays: _containers.RepeatedCompositeFieldContainer[Array]
+    def __init__(self, step: _Optional[int] = ..., arrays: _Optional[_Iterable[_Union[Array, _Mapping]]] = ...) -> None: ...
+
+class Array(_message.Message):
+    __slots__ = ("name", "data")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    data: bytes
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Contribution(_message.Message):
+    __slots__ = ("epoch", "counter", "masked", "signature")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
+    MASKED_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    epoch: bytes
+    counter: int
+    masked: bytes
+    signature: bytes
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., masked: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ("reason",)
+    class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        REASON_UNSPECIFIED: _ClassVar[Refusal.Reason]
+        REASON_PROTOCOL: _ClassVar[Refusal.Reason]
+        REASON_LOCAL_FAULT: _ClassVar[Refusal.Reason]
+    REASON_UNSPECIFIED: Refusal.Reason
+    REASON_PROTOCOL: Refusal.Reason
+    REASON_LOCAL_FAULT: Refusal.Reason
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    reason: Refusal.Reason
+    def __init__(self, reason: _Optional[_Union[Refusal.Reason, str]] = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("log", "model_file")
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FILE_FIELD_NUMBER: _ClassVar[int]
+    log: LogExcerpt
+    model_file: bytes
+    def __init__(self, log: _Optional[_Union[LogExcerpt, _Mapping]] = ..., model_file: _Optional[bytes] = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Rejection(_message.Message):
+    __slots__ = ("reason", "protocol_version")
+    class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        REASON_UNSPECIFIED: _ClassVar[Rejection.Reason]
+        REASON_VERSION: _ClassVar[Rejection.Reason]
+        REASON_OTHER_PROPOSAL: _ClassVar[Rejection.Reason]
+        REASON_PROTOCOL: _ClassVar[Rejection.Reason]
+        REASON_LOG_AHEAD: _ClassVar[Rejection.Reason]
+    REASON_UNSPECIFIED: Rejection.Reason
+    REASON_VERSION: Rejection.Reason
+    REASON_OTHER_PROPOSAL: Rejection.Reason
+    REASON_PROTOCOL: Rejection.Reason
+    REASON_LOG_AHEAD: Rejection.Reason
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    reason: Rejection.Reason
+    protocol_version: int
+    def __init__(self, reason: _Optional[_Union[Rejection.Reason, str]] = ..., protocol_version: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,64 @@
+"""The holder check, which the coordinator and every site each make for themselves."""
+
+from collections.abc import Sequence
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from fairness.fields import Arrays
+from fairness.groups import thinly_held
+from federation.generated import wire_pb2 as pb
+from federation.plan import group_name
+from federation.proposal import Proposal
+from federation.schedule import Step
+from secagg.errors import ProtocolError
+from secagg.framing import Part
+from secagg.signatures import is_signed, sign
+from secagg.summation import Summation
+
+_PURPOSE = "contribution"
+
+
+def _signed_parts(proposal: Proposal, step: Step, sent: pb.Contribution) -> tuple[Part, ...]:
+    return proposal.digest, step.index, sent.epoch, sent.counter, sent.masked
+
+
+def sign_contribution(
+    key: Ed25519PrivateKey, proposal: Proposal, step: Step, contribution: pb.Contribution
+) -> bytes:
+    return sign(key, _PURPOSE, *_signed_parts(proposal, step, contribution))
+
+
+def check_contribution(
+    proposal: Proposal, step: Step, site: int, contribution: pb.Contribution
+) -> None:
+    card, parts = proposal.sites[site], _signed_parts(proposal, step, contribution)
+    if not is_signed(card.identity, contribution.signature, _PURPOSE, *parts):
+        raise ProtocolError(f"the contribution of {card.name!r} to {step} is not signed by it")
+
+
+def add_relayed(proposal: Proposal, step: Step, relayed: Sequence[pb.Contribution]) -> Arrays:
+    """The sum of signed contributions, for a site that does not take the coordinator's word."""
+    if len(relayed) != len(proposal.sites):
+        raise ProtocolError(f"the coordinator did not relay every site's answer to {step}")
+    summation = Summation(step.layout)
+    for site, contribution in enumerate(relayed):
+        check_contribution(proposal, step, site, contribution)
+        summation.add(site, contribution.masked)
+    return summation.aggregate().arrays
+
+
+def objection(proposal: Proposal, aggregate: Arrays) -> str | None:
+    """Why training must not start, if it must not."""
+    plan = proposal.plan
+    if not aggregate["holders"].any():
+        return "no site has a training record of any group. Check the columns in method.groups"
+    needed = min(plan.aggregation.min_holders, len(proposal.sites))
+    thin = [f"({group_name(plan.groups[group])})" for group in thinly_held(aggregate, needed)]
+    if not thin:
+        return None
+    more = f" and {len(thin) - 5} more" if len(thin) > 5 else ""
+    return (
+        f"fewer than {needed} sites hold the training group{'s' * (len(thin) > 1)} "
+        f"{', '.join(thin[:5])}{more}, so a sum would be nearly one site's value. Add sites, "
+        "use broader groups, or lower aggregation.min_holders in the plan"
+    )

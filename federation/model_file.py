@@ -1,0 +1,49 @@
+"""model.safetensors: the layers and the scaler. Nothing in it is executed."""
+
+import math
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from fairness.problem import Model, Problem
+from federation.documents import FORMAT
+from federation.errors import VerificationError
+from federation.log_records import End
+from secagg.framing import digest, sha256
+
+
+def model_digest(model: Model) -> str:
+    """Of the values alone, so that it does not depend on how a file arranges them."""
+    arrays = (model.parameters, model.input_mean, model.input_scale)
+    return digest(
+        "model", *(np.ascontiguousarray(a, "<f4").view(np.uint8).data for a in arrays)
+    ).hex()
+
+
+def encode_model(problem: Problem, model: Model) -> bytes:
+    tensors = {"input_mean": model.input_mean, "input_scale": model.input_scale}
+    start = 0
+    for name, shape in problem.shapes.items():
+        tensors[name] = model.parameters[start : start + math.prod(shape)].reshape(shape)
+        start += math.prod(shape)
+    return safetensors.numpy.save(tensors, {"fairsum_format": str(FORMAT)})
+
+
+def decode_model(problem: Problem, file: bytes, end: End) -> Model:
+    """The model in `file`, if it is the one that the log's end record names."""
+    if sha256(file).hex() != end.model_file_sha256:
+        raise VerificationError("the model file is not the one that the log names")
+    try:
+        tensors = safetensors.numpy.load(file)
+    except (safetensors.SafetensorError, KeyError) as error:  # KeyError: a type numpy lacks
+        raise VerificationError("the model file is not in the safetensors format") from error
+    shapes = {"input_mean": (problem.numeric,), "input_scale": (problem.numeric,), **problem.shapes}
+    found = {name: tensor.shape for name, tensor in tensors.items() if tensor.dtype == np.float32}
+    if found != shapes or len(tensors) != len(shapes):
+        raise VerificationError("the model file does not hold the plan's model")
+    parameters = np.concatenate([tensors[name].reshape(-1) for name in problem.shapes])
+    model = Model(parameters, tensors["input_mean"], tensors["input_scale"])
+    if model_digest(model) != end.model:
+        raise VerificationError("the model file holds another model than the log describes")
+    return model

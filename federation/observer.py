@@ -1,0 +1,18 @@
+"""How a running party tells its operator what is happening."""
+
+from collections.abc import Sequence
+
+from federation.log_records import Record
+
+
+class Observer:
+    """Ignores everything; a display overrides what it shows."""
+
+    def recorded(self, record: Record) -> None:
+        """The audit log has a new record."""
+
+    def waiting(self, sites: Sequence[str]) -> None:
+        """The coordinator has been waiting for these sites for a while."""
+
+    def notice(self, text: str) -> None:
+        """Something for this party's own terminal. It is sent nowhere."""

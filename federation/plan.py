@@ -1,0 +1,142 @@
+"""The plan: what is trained, on which columns, and what is published."""
+
+import itertools
+import math
+import tomllib
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
+
+from fairness.architectures import Architecture
+from fairness.methods import METHODS
+from fairness.methods.base import MethodSettings
+from fairness.metrics import Axis
+from fairness.problem import Problem
+from fairness.settings import PositiveInt, Settings, suggestion
+from federation.columns import Columns
+from federation.documents import Name, validate
+from federation.errors import InputError
+from federation.storage import read_file
+
+MOST_PARAMETERS = 50_000_000
+MOST_CELLS = 20_000
+MOST_GROUPS = 1_000
+
+# Ignoring one of these would run a study with less protection than its plan asks for.
+_NOT_OFFERED = {
+    ("privacy",): "differential privacy",
+    ("aggregation", "threshold"): "a mode that tolerates dropouts",
+    ("data", "id"): "hold-out by person",
+}
+
+
+class EvaluationSettings(Settings):
+    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    every: PositiveInt | None = None
+    min_cell: PositiveInt = 11
+
+
+class AggregationSettings(Settings):
+    min_holders: PositiveInt = 3
+    update_bound: Annotated[float, Field(ge=1e-6, le=1e9)] = 16.0
+
+
+class Plan(Settings):
+    format: Literal[1]
+    name: Name
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    data: Columns
+    model: Architecture
+    method: SerializeAsAny[MethodSettings]
+    evaluation: EvaluationSettings = EvaluationSettings()
+    aggregation: AggregationSettings = AggregationSettings()
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _settings_of_the_named_method(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        name = table.get("name")
+        if not isinstance(name, str):
+            raise ValueError(f"give the key name. {suggestion('', METHODS)}")
+        if name not in METHODS:
+            raise ValueError(
+                f"there is no method of the name {name!r}. {suggestion(name, METHODS)}"
+            )
+        return METHODS[name].settings_type.model_validate(table)
+
+    @model_validator(mode="after")
+    def _tables_agree(self) -> Self:
+        for name in self.method.groups:
+            if name not in self.axes:
+                raise ValueError(
+                    f"method.groups: {name!r} is neither an attribute nor the label. "
+                    + suggestion(name, self.axes)
+                )
+            if self.method.groups.count(name) > 1:
+                raise ValueError(f"method.groups: {name!r} is listed twice")
+        problem = self.problem
+        for key, size, most, what in (
+            ("model.hidden", problem.parameters, MOST_PARAMETERS, "parameters"),
+            ("method.groups", problem.groups, MOST_GROUPS, "groups"),
+            ("data.attributes", problem.cells * problem.classes, MOST_CELLS, "evaluation cells"),
+        ):
+            if size > most:
+                raise ValueError(f"{key}: this makes {size:,} {what}; the most is {most:,}")
+        try:
+            self.method.check_group_count(problem.groups)
+        except ValueError as error:
+            raise ValueError(f"method: {error}") from error
+        return self
+
+    @property
+    def axes(self) -> dict[str, Axis]:
+        return {axis.name: axis for axis in (*self.data.attribute_axes, self.data.label_axis)}
+
+    @cached_property
+    def groups(self) -> list[dict[str, str]]:
+        """The training groups, in the order of their codes. Without any, one holds all rows."""
+        names = self.method.groups
+        combinations = itertools.product(*(self.axes[name].values for name in names))
+        return [dict(zip(names, values, strict=True)) for values in combinations]
+
+    @cached_property
+    def problem(self) -> Problem:
+        return Problem(
+            architecture=self.model,
+            loss=self.method.loss,
+            inputs=self.data.input_width,
+            numeric=len(self.data.numeric_features),
+            classes=len(self.data.label_axis.values),
+            groups=math.prod(len(self.axes[name].values) for name in self.method.groups),
+            cells=math.prod(len(axis.values) + 1 for axis in self.data.attribute_axes),
+        )
+
+
+def group_name(group: dict[str, str]) -> str:
+    return ", ".join(f"{column}: {value}" for column, value in group.items()) or "all"
+
+
+def parse_toml(path: Path, what: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_file(path, what).decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The {what} {path} is not valid TOML: {error}.") from error
+
+
+def load_plan(path: Path, seed: int | None = None) -> Plan:
+    document, source = parse_toml(path, "plan"), f"the plan {path}"
+    for keys, feature in _NOT_OFFERED.items():
+        table = document.get(keys[0]) if len(keys) > 1 else document
+        if isinstance(table, dict) and keys[-1] in table:
+            raise InputError(
+                f"Cannot use {source}:\n  {'.'.join(keys)}: this version of Fairsum does not "
+                f"offer {feature}. Remove the key to run without it."
+            )
+    if seed is not None:
+        document["seed"] = seed
+    return validate(Plan, document, source)

@@ -1,0 +1,143 @@
+"""A proposal: the plan, the cards, the address and a fresh id, signed by the coordinator."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from fairness.settings import Settings
+from federation.addresses import Address
+from federation.cards import Card, fingerprint
+from federation.documents import FORMAT, Hex32, Hex64, parse_json, validate
+from federation.errors import InputError
+from federation.identity import Identity
+from federation.plan import Plan
+from federation.storage import read_file
+from secagg.framing import digest
+from secagg.handshake import Cohort
+from secagg.signatures import is_signed, sign
+
+FEWEST_SITES = 3
+MOST_SITES = 100
+_PURPOSE = "proposal"
+
+
+def check_site_count(sites: int, *, simulated: bool) -> None:
+    """A simulation may have one site: it is the centralised baseline, and hides nothing."""
+    if sites > MOST_SITES:
+        raise ValueError(f"a study has at most {MOST_SITES} sites, not {sites}")
+    if sites < FEWEST_SITES and not (simulated and sites == 1):
+        raise ValueError(
+            f"a study needs at least {FEWEST_SITES} sites, not {sites}: with 2, each could "
+            "subtract its own values from the sum and read the other's"
+        )
+
+
+class _Terms(Settings):
+    format: Literal[1]
+    id: Hex32
+    address: str | None
+    plan: Plan
+    coordinator: Card
+    sites: list[Card]
+    signature: Hex64
+
+    @field_validator("address")
+    @classmethod
+    def _is_an_address(cls, address: str | None) -> str | None:
+        return None if address is None else str(Address.parse(address))
+
+    @model_validator(mode="after")
+    def _roster_is_sound(self) -> Self:
+        check_site_count(len(self.sites), simulated=self.address is None)
+        if self.coordinator.role != "coordinator" or any(s.role != "site" for s in self.sites):
+            raise ValueError("a coordinator's card stands in for a site's, or the reverse")
+        seen: dict[object, Card] = {}
+        for card in (*self.sites, self.coordinator):
+            name = (card.role, card.name.strip().casefold())
+            for trait in (name, card.identity_key, card.trust_root):
+                if seen.setdefault(trait, card) is not card:
+                    raise ValueError(
+                        f"the cards of {seen[trait].name!r} and {card.name!r} share a name or "
+                        "a key: each site needs a card of its own"
+                    )
+        if 1 < len(self.sites) < self.plan.aggregation.min_holders:
+            raise ValueError(
+                f"aggregation.min_holders is {self.plan.aggregation.min_holders}, "
+                f"but there are only {len(self.sites)} sites"
+            )
+        return self
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A proposal whose signature has been checked. A simulation's has no address."""
+
+    plan: Plan
+    coordinator: Card
+    sites: tuple[Card, ...]
+    address: Address | None
+    digest: bytes
+    file: bytes = field(repr=False)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.digest)
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        return Cohort(self.digest, tuple(card.identity for card in self.sites))
+
+    def real_address(self) -> Address:
+        if self.address is None:
+            raise InputError(
+                "This proposal is the record of a simulation. Make a real one with "
+                "`fairsum coordinator propose`."
+            )
+        return self.address
+
+
+def _digest(document: dict[str, Any]) -> bytes:
+    # Over the document as read, less its spacing: it survives mail that changes line ends,
+    # and keys that later versions add to the plan.
+    signed = {key: value for key, value in document.items() if key != "signature"}
+    return digest(_PURPOSE, json.dumps(signed, separators=(",", ":")))
+
+
+def parse_proposal(file: bytes, source: str) -> Proposal:
+    document = parse_json(file, source)
+    terms = validate(_Terms, document, source)
+    signed = _digest(document)
+    if not is_signed(terms.coordinator.identity, bytes.fromhex(terms.signature), _PURPOSE, signed):
+        raise InputError(
+            f"Cannot use {source}: it was changed after the coordinator signed it. "
+            "Ask for the original, or for a new proposal."
+        )
+    address = None if terms.address is None else Address.parse(terms.address)
+    return Proposal(terms.plan, terms.coordinator, tuple(terms.sites), address, signed, file)
+
+
+def load_proposal(path: Path) -> Proposal:
+    return parse_proposal(read_file(path, "proposal"), f"the proposal {path}")
+
+
+def propose(
+    coordinator: Identity, plan: Plan, sites: Sequence[Card], address: Address | None
+) -> Proposal:
+    """Every default is written out, so that all parties run the same study."""
+    document = {
+        "format": FORMAT,
+        "id": os.urandom(32).hex(),
+        "address": None if address is None else str(address),
+        "plan": plan.model_dump(mode="json", exclude_none=True),
+        "coordinator": coordinator.card.model_dump(mode="json"),
+        "sites": [card.model_dump(mode="json") for card in sites],
+    }
+    document["signature"] = sign(coordinator.key, _PURPOSE, _digest(document)).hex()
+    file = json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n"
+    return parse_proposal(file, "this plan with these sites")

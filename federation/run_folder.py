@@ -1,0 +1,65 @@
+"""The files that a coordinator's and a site's run folder have in common."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from federation.errors import InputError
+from federation.proposal import Proposal, load_proposal
+from federation.storage import is_unused, write_file
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def proposal_file(self) -> Path:
+        return self.path / "proposal.json"
+
+    @property
+    def log_file(self) -> Path:
+        return self.path / "audit.jsonl"
+
+    @property
+    def model_file(self) -> Path:
+        return self.path / "model.safetensors"
+
+    def proposal(self) -> Proposal:
+        if not self.proposal_file.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no proposal.json.")
+        return load_proposal(self.proposal_file)
+
+    def open_for(self, proposal: Proposal) -> None:
+        """Start the folder, or get it ready to resume. The caller holds its lock."""
+        if is_unused(self.path):
+            write_file(self.proposal_file, proposal.file)
+        elif not self.proposal_file.is_file() or self.proposal().digest != proposal.digest:
+            raise InputError(
+                f"{self.path} holds something other than this proposal's run. Name a new folder."
+            )
+        if not self.log_file.exists():
+            write_file(self.log_file, b"")
+        with self.log_file.open("r+b") as file:
+            # A crash can tear the last line. Nobody has seen it: lines are sent once synced.
+            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+
+    def log_lines(self) -> Iterator[bytes]:
+        if self.log_file.exists():
+            with self.log_file.open("rb") as file:
+                for line in file:
+                    yield line.removesuffix(b"\n").removesuffix(b"\r")
+
+    def append_log(self, lines: Sequence[bytes]) -> None:
+        if lines:
+            with self.log_file.open("ab") as file:
+                file.write(b"\n".join(lines) + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+
+    def model_bytes(self) -> bytes | None:
+        return self.model_file.read_bytes() if self.model_file.exists() else None
+
+    def save_model(self, file: bytes) -> None:
+        write_file(self.model_file, file)

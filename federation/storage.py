@@ -1,0 +1,65 @@
+"""Writes that survive a crash, and the lock that keeps two processes out of one folder."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from federation.errors import InputError
+
+_LOCK = ".lock"
+_PARTIAL = ".partial"
+
+
+def read_file(path: Path, what: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the {what} {path}: {error.strerror}.") from error
+
+
+def write_file(path: Path, data: bytes, *, secret: bool = False) -> None:
+    """After a crash, `path` holds its old content or all of `data`."""
+    partial = path.with_name(path.name + _PARTIAL)
+    partial.unlink(missing_ok=True)
+    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if secret else 0o666)
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def is_unused(folder: Path) -> bool:
+    """Whether `folder` is absent, or holds only what an interrupted start left behind."""
+    if not folder.exists():
+        return True
+    return folder.is_dir() and all(
+        entry.name == _LOCK or entry.suffix == _PARTIAL for entry in folder.iterdir()
+    )
+
+
+def require_unused(folder: Path) -> None:
+    if not is_unused(folder):
+        raise InputError(f"{folder} exists and is not empty. Name a new folder.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(f"Another Fairsum process is using {folder}. Stop it first.") from error
+    try:
+        yield
+    finally:
+        lock.release()

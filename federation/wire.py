@@ -1,0 +1,79 @@
+"""Messages as bytes, and what both ends of a stream must agree on."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+
+from fairness.fields import Array, Arrays
+from federation.generated import wire_pb2 as pb
+from federation.schedule import Step
+from secagg.errors import ProtocolError
+from secagg.framing import digest
+
+PROTOCOL_VERSION = 1
+SERVICE = "fairsum.v1.Federation"
+METHOD = "Join"
+
+_LARGEST_MESSAGE = 512 * 2**20  # the largest model that a plan allows, in the wide ring
+
+# Either end pings every 30 s, and accepts pings every 10 s however long a local step takes.
+GRPC_OPTIONS: Sequence[tuple[str, int | str]] = (
+    ("grpc.max_receive_message_length", _LARGEST_MESSAGE),
+    ("grpc.max_send_message_length", _LARGEST_MESSAGE),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+)
+
+MessageT = TypeVar("MessageT", bound=Message)
+
+
+def parse(kind: type[MessageT], data: bytes) -> MessageT:
+    try:
+        return kind.FromString(data)
+    except DecodeError as error:
+        raise ProtocolError(f"a message is not a well-formed {kind.__name__}") from error
+
+
+def encode_query(step: Step, arrays: Arrays) -> bytes:
+    query = pb.Query(step=step.index)
+    for argument in step.computation.arguments:
+        array = np.asarray(arrays[argument.name], argument.dtype).reshape(argument.shape)
+        query.arrays.add(name=argument.name, data=array.tobytes())
+    return query.SerializeToString()
+
+
+def decode_arguments(step: Step, query: pb.Query) -> dict[str, Array]:
+    """The query's arrays, if they are exactly those that the plan declares for this step."""
+    declared = step.computation.arguments
+    if [array.name for array in query.arrays] != [argument.name for argument in declared]:
+        raise ProtocolError(f"the query for {step} does not carry the arrays that the plan allows")
+    arrays = {}
+    for argument, sent in zip(declared, query.arrays, strict=True):
+        data = sent.data
+        if len(data) != math.prod(argument.shape) * np.dtype(argument.dtype).itemsize:
+            raise ProtocolError(f"the array {argument.name!r} for {step} has the wrong size")
+        arrays[argument.name] = np.frombuffer(data, argument.dtype).reshape(argument.shape)
+        if not np.isfinite(arrays[argument.name]).all():
+            raise ProtocolError(f"the array {argument.name!r} for {step} is not finite")
+    return arrays
+
+
+def query_digest(query: bytes) -> bytes:
+    return digest("query", query)
+
+
+def broadcast_digest(broadcast: pb.Broadcast, of_query: bytes) -> bytes:
+    """Covers every field of the broadcast. `of_query` spares hashing the model twice."""
+    evidence = [
+        digest("relayed", each.epoch, each.counter, each.masked, each.signature)
+        for each in broadcast.holder_evidence
+    ]
+    log = digest("log-excerpt", broadcast.log.first_index, *broadcast.log.lines)
+    header = (broadcast.epoch, broadcast.counter, of_query, broadcast.log_head)
+    return digest("broadcast", *header, log, *evidence)
