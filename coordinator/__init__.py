@@ -1,0 +1,1 @@
+"""The coordinator: drives the rounds, serves gRPC and writes the audit log. It sees only sums."""

@@ -1,0 +1,142 @@
+"""One run's durable state: its checkpoint, its log and its model file.
+
+A step is finished by writing the checkpoint and then the log, before anything is sent. After
+a crash between the two, the checkpoint completes the log, so a round is recorded once.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Sequence
+from typing import Literal
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from coordinator.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from coordinator.training import CannotContinueError, Training
+from fairness.problem import Model
+from fairness.settings import Settings
+from federation import documents, wire
+from federation.errors import InputError
+from federation.generated import wire_pb2 as pb
+from federation.log_records import End, Interruption, Record, Start
+from federation.model_file import encode_model, model_digest
+from federation.observer import Observer
+from federation.proposal import Proposal
+from federation.run_folder import RunFolder
+from federation.schedule import Step
+from federation.verifier import verify_log
+from secagg.framing import sha256
+from secagg.layout import Aggregate
+
+
+class _Receipts(Settings):
+    format: Literal[1] = 1
+    sites: list[int] = []
+
+
+class Run:
+    """Opens a run folder, new or to be resumed. The caller holds the folder's lock."""
+
+    def __init__(
+        self, folder: RunFolder, proposal: Proposal, key: Ed25519PrivateKey, observer: Observer
+    ) -> None:
+        self.proposal, self.folder = proposal, folder
+        self._key, self._observer = key, observer
+        self._training = Training(proposal)
+        self._checkpoint_file = folder.path / "checkpoint.safetensors"
+        self._receipts_file = folder.path / "receipts.json"
+        self._recent: deque[bytes] = deque(maxlen=64)
+        self._checkpoint = Checkpoint()
+        self.receipts: set[int] = set()
+        folder.open_for(proposal)
+        self.log = verify_log(proposal, folder.log_lines())
+        if self.log.length:
+            self._resume()
+        else:
+            self.record(Start(proposal=proposal.digest.hex(), groups=proposal.plan.groups))
+
+    def _resume(self) -> None:
+        if self._checkpoint_file.exists():
+            state_type = self._training.schedule.method.state_type
+            self._checkpoint = load_checkpoint(self._checkpoint_file, state_type)
+        if self._receipts_file.exists():
+            self.receipts = set(documents.load(_Receipts, self._receipts_file, "receipts").sites)
+        if (lacking := self._checkpoint.log_length - self.log.length) > 0:
+            lines = self._checkpoint.log_tail[-lacking:]
+            for line in lines:
+                self.log.read(line)
+            self.folder.append_log(lines)
+        if self.log.end is not None:
+            return
+        if not self.log.is_due(self._checkpoint.step):
+            raise InputError(
+                f"The checkpoint in {self.folder.path} is missing, or does not match the log. "
+                "Restore the folder from a backup, or make a new proposal."
+            )
+        self.record(Interruption(cause="coordinator restarted"))
+
+    @property
+    def step(self) -> Step:
+        """The sum that is due. There is none once the log has ended."""
+        return self._training.schedule[self._checkpoint.step]
+
+    @property
+    def holder_evidence(self) -> list[pb.Contribution]:
+        return [pb.Contribution.FromString(each) for each in self._checkpoint.holder_evidence]
+
+    def query(self) -> bytes:
+        arguments = self._training.arguments(self.step, self._checkpoint.learned)
+        return wire.encode_query(self.step, arguments)
+
+    def excerpt(self, first: int) -> pb.LogExcerpt:
+        wanted = self.log.length - first
+        if wanted <= len(self._recent):
+            lines = list(self._recent)[len(self._recent) - wanted :]
+        else:
+            lines = list(itertools.islice(self.folder.log_lines(), first, None))
+        return pb.LogExcerpt(first_index=first, lines=lines)
+
+    def record(self, record: Record) -> None:
+        self._publish([record], [self.log.write(record, self._key)])
+
+    def finish_step(self, aggregate: Aggregate, signed: Sequence[pb.Contribution]) -> None:
+        step, learned = self.step, self._checkpoint.learned
+        records: list[Record] = []
+        try:
+            learned, record = self._training.advance(step, learned, aggregate)
+        except CannotContinueError as reason:
+            kept = None
+            if learned is not None and learned.last_good is not None:
+                kept = learned.model(learned.last_good)
+            records.append(self._end(kept, str(reason)))
+        else:
+            records.extend([record] if record else [])
+            if learned is not None and step.index == len(self._training.schedule) - 1:
+                records.append(self._end(self._training.output(learned), None))
+        lines = [self.log.write(record, self._key) for record in records]
+        self._checkpoint = Checkpoint(
+            step=step.index + 1,
+            learned=learned,
+            holder_evidence=tuple(each.SerializeToString() for each in signed),
+            log_length=self.log.length,
+            log_tail=tuple(lines),
+        )
+        save_checkpoint(self._checkpoint_file, self._checkpoint)
+        self._publish(records, lines)
+
+    def _end(self, model: Model | None, stopped: str | None) -> End:
+        if model is None:
+            return End(stopped=stopped, model=None, model_file_sha256=None)
+        file = encode_model(self.proposal.plan.problem, model)
+        self.folder.save_model(file)
+        return End(stopped=stopped, model=model_digest(model), model_file_sha256=sha256(file).hex())
+
+    def _publish(self, records: Sequence[Record], lines: Sequence[bytes]) -> None:
+        self.folder.append_log(lines)
+        self._recent.extend(lines)
+        for record in records:
+            self._observer.recorded(record)
+
+    def note_receipt(self, site: int) -> None:
+        self.receipts.add(site)
+        documents.save(self._receipts_file, _Receipts(sites=sorted(self.receipts)))

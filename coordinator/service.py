@@ -1,0 +1,39 @@
+"""`fairsum coordinator run`: from a home and a proposal to a finished run folder."""
+
+from pathlib import Path
+
+from coordinator.machine import Coordinator
+from coordinator.run import Run
+from coordinator.server import Server
+from federation.addresses import Address
+from federation.audit_log import AuditLog
+from federation.errors import InputError
+from federation.identity import load_identity
+from federation.observer import Observer
+from federation.proposal import Proposal
+from federation.run_folder import RunFolder
+from federation.storage import locked
+
+
+def coordinate(
+    home: Path, proposal: Proposal, out: Path, listen: Address | None, observer: Observer
+) -> AuditLog:
+    """Serve the run until it has ended. Started again, it goes on from the last finished step."""
+    identity = load_identity(home, "coordinator")
+    if identity.card.digest != proposal.coordinator.digest:
+        raise InputError(f"This proposal was not made from {home}. Use the home that made it.")
+    address = proposal.real_address()
+    # A public name need not be an address of this machine, as behind NAT or in a container.
+    listen = listen or (address if address.is_loopback else Address("::", address.port))
+    with locked(out):
+        server = Server(identity, proposal, listen)
+        run = Run(RunFolder(out), proposal, identity.key, observer)
+        machine = Coordinator(run, observer)
+        observer.notice(f"Listening on {listen} for {len(proposal.sites)} sites.")
+        server.serve(machine, observer)
+    if absent := machine.waiting_for():
+        observer.notice(
+            f"No receipt for the outcome came from {', '.join(absent)}. "
+            "If they still need it, run this command again."
+        )
+    return run.log

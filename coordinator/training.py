@@ -1,0 +1,122 @@
+"""From one aggregate to the next query: the learning side of the coordinator."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairness import census, metrics
+from fairness.fields import Array, Arrays
+from fairness.methods.base import ServerState
+from fairness.problem import Model
+from fairness.small_cells import is_small
+from federation import holders
+from federation.log_records import Evaluated, Round
+from federation.model_file import model_digest
+from federation.proposal import Proposal
+from federation.schedule import Schedule, Stage, Step
+from secagg.layout import Aggregate
+
+_DIGITS = 6
+
+
+class CannotContinueError(Exception):
+    """The aggregates show that the run must end. The reason goes into the log."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What exists once the census is in.
+
+    `last_good` is the latest model from which every site computed finite values.
+    """
+
+    population: census.Population
+    input_mean: Array
+    input_scale: Array
+    state: ServerState
+    last_good: Array | None = None
+
+    def model(self, parameters: Array) -> Model:
+        return Model(parameters, self.input_mean, self.input_scale)
+
+
+class Training:
+    """Pure steps: each takes what was learned so far and returns the new state."""
+
+    def __init__(self, proposal: Proposal) -> None:
+        self._proposal, self._plan = proposal, proposal.plan
+        self.schedule = Schedule(proposal.plan, len(proposal.sites))
+        self._method = self.schedule.method
+
+    def output(self, learned: Learned) -> Model:
+        return learned.model(self._method.output(learned.state))
+
+    def arguments(self, step: Step, learned: Learned | None) -> Arrays:
+        if learned is None:
+            return {}
+        if step.stage is Stage.EVALUATION:
+            return self.output(learned).arrays()
+        own = self._method.broadcast(learned.state, learned.population)
+        return {**learned.model(learned.state.parameters).arrays(), **own}
+
+    def advance(
+        self, step: Step, learned: Learned | None, aggregate: Aggregate
+    ) -> tuple[Learned | None, Round | Evaluated | None]:
+        if aggregate.losses.non_finite:
+            raise _diverged(f"{aggregate.losses.non_finite} values in {step} were not finite")
+        if step.stage is Stage.HOLDERS:
+            if objection := holders.objection(self._proposal, aggregate.arrays):
+                raise CannotContinueError(objection)
+            return None, None
+        if learned is None:
+            return self._start(aggregate.arrays), None
+        if step.stage is Stage.ROUND:
+            return self._train(step, learned, aggregate)
+        return learned, self._evaluate(step, learned, aggregate)
+
+    def _start(self, aggregate: Arrays) -> Learned:
+        problem, population = self._plan.problem, census.population(aggregate)
+        rng = np.random.default_rng(self._plan.seed)
+        parameters = problem.architecture.initial(problem.inputs, problem.classes, rng)
+        state = self._method.start(parameters, population)
+        return Learned(population, *census.scaler(aggregate), state)
+
+    def _train(self, step: Step, before: Learned, aggregate: Aggregate) -> tuple[Learned, Round]:
+        with np.errstate(all="ignore"):  # checked just below
+            state, figures = self._method.server_step(before.state, aggregate.arrays, step.round)
+        if not all(np.isfinite(array).all() for array in vars(state).values()):
+            raise _diverged(f"the model was not finite after {step}")
+        after = replace(before, state=state, last_good=self._method.output(before.state))
+        # Weights follow the groups' sizes and risks, so one small group withholds them all.
+        small = is_small(before.population.group_counts, self._plan.evaluation.min_cell)
+        weights = None if small.any() else figures.weights
+        return after, Round(
+            round=step.round,
+            model=model_digest(self.output(after)),
+            risks=[
+                None if hidden or np.isnan(risk) else round(float(risk), _DIGITS)
+                for risk, hidden in zip(figures.risks, small, strict=True)
+            ],
+            weights=None if weights is None else weights.round(_DIGITS).tolist(),
+            saturated=aggregate.losses.saturated,
+        )
+
+    def _evaluate(self, step: Step, learned: Learned, aggregate: Aggregate) -> Evaluated:
+        plan = self._plan
+        figures = metrics.figures(
+            aggregate.arrays,
+            plan.data.attribute_axes,
+            plan.data.label_axis,
+            plan.method.groups,
+            plan.evaluation.min_cell,
+        )
+        return Evaluated(
+            round=step.round,
+            model=model_digest(self.output(learned)),
+            figures=figures,
+            saturated=aggregate.losses.saturated,
+        )
+
+
+def _diverged(what: str) -> CannotContinueError:
+    return CannotContinueError(f"{what}. Run again with a lower method.learning_rate")

@@ -1,0 +1,124 @@
+"""A site's home: its keys, its policy, what it approved, and its run folders."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from fairness.settings import Settings
+from fairness.site_data import SiteData
+from federation import documents
+from federation.cards import FINGERPRINT_BYTES, Card
+from federation.documents import Hex32
+from federation.errors import InputError, RunError
+from federation.identity import create_home, load_identity, new_site
+from federation.observer import Observer
+from federation.proposal import Proposal
+from federation.storage import locked, read_file, write_file
+from participant.encoding import read_rows
+from participant.local_data import data_digest, site_data
+from participant.policy import Policy, enforce_policy
+from participant.store import SiteFolder
+
+_POLICY_FILE = "policy.toml"
+_SAMPLING_KEY_FILE = "sampling.key"
+
+
+class Approval(Settings):
+    """Kept apart from the run folder, which a site may hand to an auditor."""
+
+    format: Literal[1] = 1
+    proposal: Hex32
+    number: int
+    data: str
+    test: str | None
+    data_digest: Hex32
+
+
+def init_site(path: Path, name: str) -> Card:
+    identity = new_site(name)
+    create_home(path, identity)
+    write_file(path / _SAMPLING_KEY_FILE, os.urandom(32), secret=True)
+    write_file(path / _POLICY_FILE, Policy().as_toml().encode())
+    return identity.card
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.identity = load_identity(path, "site")
+        self._approvals = path / "approvals"
+
+    def run_folder(self, proposal_digest: bytes) -> SiteFolder:
+        return SiteFolder(self.path / "runs" / proposal_digest[:FINGERPRINT_BYTES].hex())
+
+    def load_data(
+        self, proposal: Proposal, data: Path, test: Path | None, observer: Observer
+    ) -> SiteData:
+        """This site's rows for a proposal, if it is on the roster and its policy agrees."""
+        proposal.real_address()
+        card, plan = self.identity.card, proposal.plan
+        if card.digest not in [site.digest for site in proposal.sites]:
+            raise InputError(
+                f"The proposal does not list the card of {card.name!r}. Send "
+                f"{self.path / 'card.json'} to the coordinator, and ask for a new proposal."
+            )
+        key = read_file(self.path / _SAMPLING_KEY_FILE, "key")
+        rows = read_rows(data, plan, observer)
+        loaded = site_data(plan, rows, read_rows(test, plan, observer) if test else None, key)
+        enforce_policy(self.path / _POLICY_FILE, proposal, loaded)
+        return loaded
+
+    def approve(self, proposal: Proposal, data: Path, test: Path | None, loaded: SiteData) -> None:
+        folder, approvals = self.run_folder(proposal.digest), self._all_approvals()
+        approval = Approval(
+            proposal=proposal.digest.hex(),
+            number=1 + max((each.number for each in approvals.values()), default=0),
+            data=str(data.absolute()),
+            test=str(test.absolute()) if test else None,
+            data_digest=data_digest(loaded),
+        )
+        with locked(folder.path):
+            earlier = approvals.get(approval.proposal)
+            # Two sums that differ only in this site's rows would show those rows.
+            if folder.answered() and not (earlier and earlier.data_digest == approval.data_digest):
+                raise InputError(
+                    "This run has begun with other data, and a site's data cannot change during "
+                    "a run. Use the first files, or ask for a new proposal."
+                )
+            folder.open_for(proposal)
+            self._approvals.mkdir(exist_ok=True)
+            documents.save(self._approvals / f"{folder.path.name}.json", approval)
+
+    def approved(self, wanted: Proposal | None) -> tuple[Proposal, Approval]:
+        """The given proposal if it is approved; without one, the one approved last."""
+        approvals = self._all_approvals()
+        if wanted is None:
+            approval = max(approvals.values(), key=lambda each: each.number, default=None)
+        else:
+            approval = approvals.get(wanted.digest.hex())
+        if approval is not None:
+            proposal = wanted or self.run_folder(bytes.fromhex(approval.proposal)).proposal()
+            if proposal.digest.hex() == approval.proposal:
+                return proposal, approval
+        raise RunError(
+            f"This site has not approved {'this' if wanted else 'a'} proposal. "
+            "Review it with `fairsum participant approve` first."
+        )
+
+    def approved_data(self, proposal: Proposal, approval: Approval) -> SiteData:
+        advice = "Restore the data, or run `fairsum participant approve` again."
+        test = Path(approval.test) if approval.test else None
+        try:
+            loaded = self.load_data(proposal, Path(approval.data), test, Observer())
+        except InputError:
+            # The faults quote cells, and a service's output often goes to a log collector.
+            raise InputError(
+                f"The approved data ({approval.data}) can no longer be used. {advice}"
+            ) from None
+        if data_digest(loaded) != approval.data_digest:
+            raise InputError(f"The data ({approval.data}) changed after it was approved. {advice}")
+        return loaded
+
+    def _all_approvals(self) -> dict[str, Approval]:
+        found = (documents.load(Approval, p, "approval") for p in self._approvals.glob("*.json"))
+        return {approval.proposal: approval for approval in found}

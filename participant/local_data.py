@@ -1,0 +1,43 @@
+"""A site's training and test rows."""
+
+from collections import Counter
+
+import numpy as np
+
+from fairness.fields import Array
+from fairness.problem import Rows
+from fairness.site_data import SiteData
+from federation.plan import Plan
+from secagg.framing import digest
+
+
+def held_out(rows: Rows, share: float, key: bytes) -> Array:
+    """Which rows are kept for testing, by a keyed hash of each.
+
+    Adding a record then moves no other, and the order of the file does not matter. Equal
+    records are numbered, or a table of few categories would lose whole patterns.
+    """
+    seen: Counter[bytes] = Counter()
+    draws = np.empty(len(rows))
+    for index, (inputs, label, cell) in enumerate(
+        zip(rows.inputs, rows.labels.tolist(), rows.cells.tolist(), strict=True)
+    ):
+        record = digest("record", inputs.tobytes(), label, cell)
+        seen[record] += 1
+        draws[index] = int.from_bytes(digest("hold-out", key, record, seen[record])[:6]) / 2**48
+    return draws < share
+
+
+def site_data(plan: Plan, rows: Rows, test: Rows | None, key: bytes) -> SiteData:
+    """Without `test`, the plan's share of `rows` is held out. `key` stays at the site."""
+    if test is None:
+        chosen = held_out(rows, plan.evaluation.holdout, digest("hold-out-key", key, plan.seed))
+        rows, test = rows.take(~chosen), rows.take(chosen)
+    batch_seed = int.from_bytes(digest("batch-seed", key, plan.seed))
+    return SiteData(plan.problem, rows, test, batch_seed)
+
+
+def data_digest(data: SiteData) -> str:
+    """Of the encoded rows, so that saving the same table another way does not change it."""
+    arrays = [array for rows in (data.train, data.test) for array in vars(rows).values()]
+    return digest("site-data", *(array.tobytes() for array in arrays)).hex()

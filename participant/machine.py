@@ -1,0 +1,224 @@
+"""A site's side of the protocol: bytes in, bytes out, no sockets.
+
+    any state  -- Invitation -->  Nonce          (drops the old epoch's keys)
+    greeted    -- Nonces     -->  KeyOffer
+    offered    -- KeyOffers  -->  nothing
+    in epoch   -- Broadcast  -->  Contribution
+    any state  -- Outcome    -->  Receipt
+
+Anything else raises `ProtocolError`. The site trusts the coordinator with nothing: it derives
+the schedule from the plan that it approved, and checks each query against it.
+"""
+
+from dataclasses import dataclass
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from fairness.problem import Model
+from fairness.site_data import SiteData
+from federation import holders, wire
+from federation.errors import RunError, VerificationError
+from federation.generated import wire_pb2 as pb
+from federation.log_records import Record
+from federation.model_file import model_digest
+from federation.observer import Observer
+from federation.proposal import Proposal
+from federation.schedule import CENSUS_STEP, HOLDER_STEP, Schedule, Stage, Step
+from federation.verifier import verify_log, verify_model
+from participant.store import Answered, SiteStore
+from secagg.errors import ProtocolError
+from secagg.handshake import Handshake, KeyOffer
+from secagg.masks import Masker
+
+_REJECTIONS = {
+    pb.Rejection.REASON_OTHER_PROPOSAL: (
+        "The coordinator is running another proposal than the one that this site was started "
+        "with. Nothing was sent. Ask for its proposal, approve that, and run again."
+    ),
+    pb.Rejection.REASON_LOG_AHEAD: (
+        "The coordinator has lost part of this run's log. It must resume from its first run "
+        "folder, or make a new proposal."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Sent:
+    broadcast_digest: bytes
+    reply: bytes
+
+
+class Site:
+    def __init__(
+        self,
+        proposal: Proposal,
+        key: Ed25519PrivateKey,
+        data: SiteData,
+        store: SiteStore,
+        observer: Observer,
+    ) -> None:
+        self._proposal, self._key, self._data = proposal, key, data
+        self._store, self._observer = store, observer
+        self._schedule = Schedule(proposal.plan, len(proposal.sites))
+        self._answered = store.answered()
+        self._handshake: Handshake | None = None
+        self._masker: Masker | None = None
+        self._sent: _Sent | None = None
+        self.log = verify_log(proposal, store.log_lines())
+
+    def hello(self) -> bytes:
+        hello = pb.Hello(
+            protocol_version=wire.PROTOCOL_VERSION,
+            proposal_digest=self._proposal.digest,
+            epoch=self._masker.epoch if self._masker else b"",
+            log_length=self.log.length,
+        )
+        return pb.SiteMessage(hello=hello).SerializeToString()
+
+    @staticmethod
+    def refusal(error: Exception) -> bytes:
+        """All that the coordinator is told of an error: whether its own message caused it."""
+        theirs = isinstance(error, ProtocolError)
+        reason = pb.Refusal.REASON_PROTOCOL if theirs else pb.Refusal.REASON_LOCAL_FAULT
+        return pb.SiteMessage(refusal=pb.Refusal(reason=reason)).SerializeToString()
+
+    def receive(self, data: bytes) -> bytes | None:
+        """The reply, if one is due. After an exception this object must not be used again."""
+        message = wire.parse(pb.CoordinatorMessage, data)
+        try:
+            match message.WhichOneof("body"):
+                case "invitation":
+                    return self._greet(message.invitation)
+                case "nonces":
+                    return self._offer(message.nonces)
+                case "key_offers":
+                    self._agree(message.key_offers)
+                    return None
+                case "broadcast":
+                    return self._answer(message.broadcast)
+                case "outcome":
+                    return self._conclude(message.outcome)
+                case "rejection":
+                    raise _rejected(message.rejection)
+        except VerificationError as error:
+            raise ProtocolError(f"its log or model does not verify: {error}") from error
+        raise ProtocolError("a message is of a kind that this version does not know")
+
+    def _greet(self, invitation: pb.Invitation) -> bytes:
+        self._handshake = Handshake(self._proposal.cohort, self._key)
+        self._masker = self._sent = None
+        nonce = pb.Nonce(attempt=invitation.attempt, nonce=self._handshake.nonce)
+        return pb.SiteMessage(nonce=nonce).SerializeToString()
+
+    def _offer(self, nonces: pb.Nonces) -> bytes:
+        if self._handshake is None:
+            raise ProtocolError("nonces came without an invitation")
+        offer = self._handshake.offer(nonces.nonces)
+        signed = pb.KeyOffer(
+            epoch=self._handshake.epoch, public_key=offer.public_key, signature=offer.signature
+        )
+        return pb.SiteMessage(key_offer=signed).SerializeToString()
+
+    def _agree(self, offers: pb.KeyOffers) -> None:
+        if self._handshake is None:
+            raise ProtocolError("keys came without an invitation")
+        signed = [KeyOffer(offer.public_key, offer.signature) for offer in offers.offers]
+        self._masker, self._handshake = self._handshake.finish(signed), None
+
+    def _answer(self, broadcast: pb.Broadcast) -> bytes:
+        masker, query_bytes = self._masker, broadcast.query
+        if masker is None or broadcast.epoch != masker.epoch:
+            raise ProtocolError("a query came outside the epoch that this site agreed to")
+        query_digest = wire.query_digest(query_bytes)
+        broadcast_digest = wire.broadcast_digest(broadcast, query_digest)
+        if self._sent and self._sent.broadcast_digest == broadcast_digest:
+            return self._sent.reply  # after a reconnect: the same bytes, never a second vector
+        masker.check_unused(broadcast.counter)
+
+        query = wire.parse(pb.Query, query_bytes)
+        step = self._allowed_step(query.step, query_digest)
+        arguments = wire.decode_arguments(step, query)
+        if step.index == CENSUS_STEP:
+            self._check_holders(broadcast)
+        lines, records = self._read_log(broadcast.log)
+        if self.log.head != broadcast.log_head:
+            raise ProtocolError("its log differs from the copy that this site holds")
+        if self.log.end is not None or not self.log.is_due(step.index):
+            raise ProtocolError(f"its log does not lead up to {step}")
+        self._keep_log(lines, records)
+
+        # Stored before anything is computed, so that a restart cannot earn a second question.
+        evaluated = model_digest(Model.among(arguments)) if step.stage is Stage.EVALUATION else None
+        self._answered = Answered(step=step.index, query=query_digest.hex(), model=evaluated)
+        self._store.save_answered(self._answered)
+        vector = step.layout.encode(step.computation.site_step(self._data, arguments, step.round))
+        contribution = pb.Contribution(
+            epoch=masker.epoch,
+            counter=broadcast.counter,
+            masked=masker.mask(vector, broadcast.counter, broadcast_digest),
+        )
+        if step.index == HOLDER_STEP:
+            contribution.signature = holders.sign_contribution(
+                self._key, self._proposal, step, contribution
+            )
+        reply = pb.SiteMessage(contribution=contribution).SerializeToString()
+        self._sent = _Sent(broadcast_digest, reply)
+        return reply
+
+    def _allowed_step(self, index: int, query_digest: bytes) -> Step:
+        last = self._answered
+        due = 0 if last is None else last.step + 1
+        if last is not None and index == last.step:
+            # A new epoch may repeat an unfinished sum. With another model it would be a new sum.
+            if self._sent is not None or query_digest.hex() != last.query:
+                raise ProtocolError(f"it asked a second question for {self._schedule[index]}")
+        elif due == len(self._schedule):
+            raise ProtocolError("it asked for more sums than the plan allows")
+        elif index != due:
+            raise ProtocolError(f"it asked for step {index}; the plan has {self._schedule[due]}")
+        return self._schedule[index]
+
+    def _check_holders(self, broadcast: pb.Broadcast) -> None:
+        step = self._schedule[HOLDER_STEP]
+        aggregate = holders.add_relayed(self._proposal, step, broadcast.holder_evidence)
+        if objection := holders.objection(self._proposal, aggregate):
+            raise ProtocolError(f"it went on although {objection}")
+
+    def _conclude(self, outcome: pb.Outcome) -> bytes:
+        lines, records = self._read_log(outcome.log)
+        model = verify_model(self._proposal, self.log, outcome.model_file or None)
+        if self.log.end is not None and self.log.end.stopped is None:
+            last, due = self._answered, (len(self._schedule) - 1, self.log.end.model)
+            if last is None or (last.step, last.model) != due:
+                raise ProtocolError("the final model is not the one that this site evaluated")
+        if model is not None:
+            self._store.save_model(outcome.model_file)
+        self._keep_log(lines, records)
+        self._handshake = self._masker = self._sent = None
+        return pb.SiteMessage(receipt=pb.Receipt()).SerializeToString()
+
+    def _read_log(self, excerpt: pb.LogExcerpt) -> tuple[list[bytes], list[Record]]:
+        if excerpt.first_index > self.log.length:
+            raise ProtocolError("it left out part of its log")
+        lines = excerpt.lines[self.log.length - excerpt.first_index :]
+        return lines, [self.log.read(line) for line in lines]
+
+    def _keep_log(self, lines: list[bytes], records: list[Record]) -> None:
+        self._store.append_log(lines)
+        for record in records:
+            self._observer.recorded(record)
+
+
+class RejectedError(RunError):
+    """The coordinator turned this site away."""
+
+
+def _rejected(rejection: pb.Rejection) -> RejectedError:
+    if rejection.reason == pb.Rejection.REASON_VERSION:
+        theirs, ours = rejection.protocol_version, wire.PROTOCOL_VERSION
+        return RejectedError(
+            f"The coordinator speaks protocol {theirs} and this site protocol {ours}. "
+            f"{'This site' if ours < theirs else 'The coordinator'} must upgrade Fairsum."
+        )
+    other = "The coordinator refused a message from this site. Its terminal gives the reason."
+    return RejectedError(_REJECTIONS.get(rejection.reason, other))

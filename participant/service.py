@@ -1,0 +1,26 @@
+"""`fairsum participant run`: from an approval to the site's own finished run folder."""
+
+from federation.audit_log import AuditLog
+from federation.observer import Observer
+from federation.proposal import Proposal
+from federation.storage import locked
+from federation.verifier import verify_log
+from participant.agent import take_part
+from participant.home import Home
+from participant.machine import Site
+
+
+def participate(home: Home, proposal: Proposal, observer: Observer) -> AuditLog:
+    """Answer the coordinator until the run has ended. Started again, it goes on."""
+    folder = home.run_folder(proposal.digest)
+    home.approved(proposal)
+    with locked(folder.path):
+        _, approval = home.approved(proposal)  # under the lock, which `approve` also takes
+        folder.open_for(proposal)
+        log = verify_log(proposal, folder.log_lines())
+        if log.end is not None:
+            return log
+        data = home.approved_data(proposal, approval)
+        site = Site(proposal, home.identity.key, data, folder, observer)
+        take_part(site, home.identity, proposal, observer)
+        return site.log
