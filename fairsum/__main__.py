@@ -1,0 +1,3 @@
+from fairsum.cli import main
+
+main()

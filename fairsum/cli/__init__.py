@@ -1,0 +1,72 @@
+"""The `fairsum` command. Each command imports what it needs, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from fairsum import __version__
+from fairsum.cli import audit, coordinator, data, local, participant, plan
+from federation.errors import FairsumError, VerificationError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they can print local variables, which hold data and keys
+)
+app.command()(local.demo)
+app.command()(local.simulate)
+app.command()(local.predict)
+app.add_typer(plan.app, name="plan")
+app.add_typer(data.app, name="data")
+app.add_typer(coordinator.app, name="coordinator")
+app.add_typer(participant.app, name="participant")
+app.add_typer(audit.app, name="audit")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fairsum {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train one fair model across institutions. The coordinator learns only sums."""
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    from fairsum.terminal import remark
+
+    remark(message)
+    sys.exit(code)
+
+
+def run(arguments: Sequence[str] | None = None) -> None:
+    """Run one command, and exit with 0 (done), 1 (a check or the run failed) or 2 (bad input)."""
+    try:
+        app(arguments, prog_name="fairsum")
+    except VerificationError as error:
+        _fail(f"Verification failed: {error}.", error.exit_code)
+    except FairsumError as error:
+        _fail(str(error), error.exit_code)
+    except OSError as error:
+        where = f" {error.filename}" if error.filename else " a file"
+        misnamed = isinstance(
+            error, FileExistsError | FileNotFoundError | IsADirectoryError | NotADirectoryError
+        )
+        _fail(f"Cannot use{where}: {error.strerror or error}.", 2 if misnamed else 1)
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures are explained in plain words
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    run()

@@ -1,0 +1,96 @@
+"""`fairsum coordinator`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fairsum.cli.arguments import HomeFolder, PlanFile, ProposalFile
+from federation.errors import InputError
+
+if TYPE_CHECKING:
+    from federation.addresses import Address
+
+app = typer.Typer(no_args_is_help=True, help="Convene sites and drive a run.")
+
+
+def _address(text: str, option: str) -> "Address":
+    from federation.addresses import Address
+
+    try:
+        return Address.parse(text)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}.") from error
+
+
+@app.command()
+def init(
+    home: HomeFolder,
+    host: Annotated[str, typer.Option(metavar="NAME_OR_IP", help="This machine, for TLS.")],
+) -> None:
+    """Make the coordinator's keys and card."""
+    from fairsum.terminal import result
+    from federation.identity import CARD_FILE, create_home, new_coordinator
+
+    identity = new_coordinator(host)
+    create_home(home, identity)
+    result(f"Card: {home / CARD_FILE}\nFingerprint: {identity.card.fingerprint}")
+
+
+@app.command()
+def propose(
+    home: HomeFolder,
+    plan_file: PlanFile,
+    card: Annotated[list[Path], typer.Option(metavar="FILE", help="One for each site.")],
+    address: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the sites dial.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new file for the proposal.")],
+) -> None:
+    """Sign a plan and a roster, for the sites to approve."""
+    from fairsum.terminal import remark, result
+    from federation import documents, proposal
+    from federation.cards import Card
+    from federation.identity import load_identity
+    from federation.plan import load_plan
+    from federation.storage import write_file
+    from participant.briefing import fingerprints
+
+    identity, dialled = load_identity(home, "coordinator"), _address(address, "--address")
+    cards = [documents.load(Card, path, "card") for path in card]
+    made = proposal.propose(identity, load_plan(plan_file), cards, dialled)
+    if out.exists():
+        raise InputError(f"{out} exists, and its run may need it to resume. Name a new file.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_file(out, made.file)
+    if dialled.host != identity.card.host:
+        remark(
+            f"Sites will dial {dialled.host}, and expect the certificate of {identity.card.host} "
+            "there. That works if both lead to this coordinator."
+        )
+    result("\n".join([*fingerprints(made), f"Send {out} to every site."]))
+
+
+@app.command()
+def run(
+    home: HomeFolder,
+    proposal_file: ProposalFile,
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder, new or to resume.")],
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where to listen, if not on the proposal's port."),
+    ] = None,
+) -> None:
+    """Serve a proposal until its run is complete."""
+    from coordinator.service import coordinate
+    from fairsum.progress import progress
+    from fairsum.runs import open_run, require_complete
+    from fairsum.tables import print_evaluation
+    from fairsum.terminal import result
+    from federation.proposal import load_proposal
+
+    proposal = load_proposal(proposal_file)
+    address = None if listen is None else _address(listen, "--listen")
+    with progress(proposal.plan) as display:
+        log = coordinate(home, proposal, out, address, display)
+    require_complete(log, out)
+    print_evaluation(open_run(out), intersections=False)
+    result(f"Run: {out}")

@@ -1,0 +1,64 @@
+"""`fairsum data`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, help="Write an example data set, with a plan for it.")
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")]
+From = Annotated[
+    Path | None,
+    typer.Option("--from", metavar="DIR", help="Read the publisher's files here; fetch nothing."),
+]
+Mirror = Annotated[
+    str | None, typer.Option(metavar="URL", help="Fetch the same files from under this URL.")
+]
+
+
+def _add_plan(out: Path, name: str, credit: str) -> None:
+    from fairsum.datasets.files import packaged_plan
+    from fairsum.terminal import remark, result
+
+    (out / "plan.toml").write_text(packaged_plan(name), encoding="utf-8")
+    remark(credit)
+    result("\n".join(map(str, sorted(out.iterdir()))))
+
+
+def _fetch(name: str, out: Path, folder: Path | None, mirror: str | None) -> None:
+    from fairsum.datasets import adult, compas
+    from fairsum.datasets.files import Source
+    from fairsum.progress import Notices
+    from federation.errors import InputError
+    from federation.storage import require_unused
+
+    if folder and mirror:
+        raise InputError("Give --from or --mirror, not both.")
+    require_unused(out)
+    dataset = {"adult": adult, "compas": compas}[name]
+    dataset.write(out, Source(folder, mirror), Notices())
+    _add_plan(out, name, dataset.CREDIT)
+
+
+@app.command()
+def adult(out: Out, folder: From = None, mirror: Mirror = None) -> None:
+    """UCI Adult: train.csv and test.csv."""
+    _fetch("adult", out, folder, mirror)
+
+
+@app.command()
+def compas(out: Out, folder: From = None, mirror: Mirror = None) -> None:
+    """ProPublica's COMPAS table, without names or dates: compas.csv."""
+    _fetch("compas", out, folder, mirror)
+
+
+@app.command()
+def synthetic(out: Out, seed: Annotated[int, typer.Option(metavar="S", min=0)] = 0) -> None:
+    """The two-group set of the FedMinMax thesis: train.csv and test.csv."""
+    from fairsum.datasets import synthetic as dataset
+    from federation.storage import require_unused
+
+    require_unused(out)
+    dataset.write(out, seed)
+    _add_plan(out, "synthetic", dataset.CREDIT)

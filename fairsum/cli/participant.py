@@ -1,0 +1,83 @@
+"""`fairsum participant`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairsum.cli.arguments import HomeFolder, ProposalFile
+from federation.errors import RunError
+
+app = typer.Typer(no_args_is_help=True, help="Take part as a site.")
+
+
+@app.command()
+def init(
+    home: HomeFolder,
+    name: Annotated[str, typer.Option(metavar="SITE", help="The name that all parties see.")],
+) -> None:
+    """Make this site's keys and card."""
+    from fairsum.terminal import result
+    from federation.identity import CARD_FILE
+    from participant.home import init_site
+
+    card = init_site(home, name)
+    result(f"Card: {home / CARD_FILE} (send it to the coordinator)")
+    result(f"Fingerprint: {card.fingerprint}")
+
+
+def _confirmed() -> bool:
+    try:
+        return typer.confirm("\nDo the fingerprints match, and do you approve?", err=True)
+    except typer.Abort:
+        return False
+
+
+@app.command()
+def approve(
+    home: HomeFolder,
+    proposal_file: ProposalFile,
+    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's rows, as CSV.")],
+    test: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Test rows, in place of a hold-out.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Approve without asking.")] = False,
+) -> None:
+    """Read what a proposal would release, and agree to it."""
+    from fairsum.progress import Notices
+    from fairsum.terminal import result
+    from federation.proposal import load_proposal
+    from participant.briefing import briefing
+    from participant.home import Home
+
+    site, proposal = Home(home), load_proposal(proposal_file)
+    loaded = site.load_data(proposal, data, test, Notices())
+    result(briefing(proposal, site.identity.card, loaded))
+    if not yes and not _confirmed():
+        raise RunError("Not approved. To approve without the question, add --yes.")
+    site.approve(proposal, data, test, loaded)
+    result("\nApproved. Take part with `fairsum participant run`.")
+
+
+@app.command()
+def run(
+    home: HomeFolder,
+    proposal_file: Annotated[
+        Path | None, typer.Argument(metavar="[PROPOSAL]", help="Default: the one approved last.")
+    ] = None,
+) -> None:
+    """Answer the coordinator until an approved run is complete."""
+    from fairsum.progress import progress
+    from fairsum.runs import require_complete
+    from fairsum.terminal import result
+    from federation.proposal import load_proposal
+    from participant.home import Home
+    from participant.service import participate
+
+    site = Home(home)
+    proposal, _ = site.approved(load_proposal(proposal_file) if proposal_file else None)
+    with progress(proposal.plan) as display:
+        log = participate(site, proposal, display)
+    folder = site.run_folder(proposal.digest).path
+    require_complete(log, folder)
+    result(f"Run: {folder}")

@@ -1,0 +1,75 @@
+"""Fetching a publisher's file against a pinned hash, and writing a data set's folder."""
+
+import csv
+import http.client
+import urllib.request
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from federation.errors import InputError, RunError
+from federation.observer import Observer
+from federation.storage import read_file
+from secagg.framing import sha256
+
+_LARGEST_DOWNLOAD = 32 * 2**20
+_TIMEOUT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Published:
+    """A file as its publisher serves it, under `base`."""
+
+    base: str
+    name: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where to look instead of at the publisher: a local folder, or a mirror's URL."""
+
+    folder: Path | None = None
+    mirror: str | None = None
+
+    def read(self, file: Published, observer: Observer, also_named: str | None = None) -> str:
+        if self.folder is None:
+            data = _download(f"{(self.mirror or file.base).rstrip('/')}/{file.name}", file.sha256)
+        else:
+            path = self.folder / file.name
+            if also_named and not path.exists() and (self.folder / also_named).exists():
+                path = self.folder / also_named
+            data = read_file(path, "data file")
+            if sha256(data).hex() != file.sha256:
+                observer.notice(f"{path} is not byte for byte the publisher's {file.name}.")
+        try:
+            return data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{file.name} is not UTF-8 text. Use the publisher's file.") from error
+
+
+def _download(url: str, expected: str) -> bytes:
+    if not url.startswith(("https://", "http://")):
+        raise InputError("--mirror must start with https:// or http://. For a folder use --from.")
+    advice = "Download it yourself, and name its folder with --from."
+    try:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+            data: bytes = response.read(_LARGEST_DOWNLOAD)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise RunError(f"Cannot download {url} ({error}). {advice}") from error
+    if sha256(data).hex() != expected:
+        raise RunError(f"{url} does not have the SHA-256 {expected}, so it was not used. {advice}")
+    return data
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(rows)
+
+
+def packaged_plan(name: str) -> str:
+    return resources.files(__package__).joinpath(f"{name}.toml").read_text(encoding="utf-8")

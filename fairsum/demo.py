@@ -1,0 +1,113 @@
+"""`fairsum demo`: a whole federation on loopback, each party in a process of its own."""
+
+import itertools
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from fairsum.datasets import screening
+from fairsum.runs import OpenedRun, open_run
+from fairsum.tables import print_comparison
+from fairsum.terminal import remark, result
+from federation.addresses import Address
+from federation.errors import RunError
+from federation.identity import create_home, load_identity, new_coordinator
+from federation.observer import Observer
+from federation.plan import load_plan
+from federation.proposal import propose
+from federation.storage import is_unused, require_unused, write_file
+from participant.home import Home, init_site
+
+_LOOPBACK = "127.0.0.1"
+_METHODS = {"FedAvg": "fedavg", "FedMinMax": "fedminmax"}
+
+
+def _default_folder() -> Path:
+    names = itertools.chain(["fairsum-demo"], (f"fairsum-demo-{n}" for n in itertools.count(2)))
+    return next(filter(is_unused, map(Path, names)))
+
+
+def _free_address() -> Address:
+    with socket.socket() as probe:
+        probe.bind((_LOOPBACK, 0))
+        return Address(_LOOPBACK, probe.getsockname()[1])
+
+
+@contextmanager
+def _party(arguments: Sequence[str | Path], log: Path | None) -> Iterator[subprocess.Popen[bytes]]:
+    """Run a fairsum command. Without `log`, its progress shows in this terminal."""
+    with ExitStack() as stack:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "fairsum", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stack.enter_context(log.open("wb")) if log else None,
+            env={**os.environ, "OMP_NUM_THREADS": "1"},  # the parties share this machine's cores
+        )
+        stack.callback(process.wait)
+        stack.callback(process.terminate)
+        yield process
+
+
+def _run_parties(coordinator: Sequence[str | Path], homes: Mapping[str, Home]) -> None:
+    logs = {name: home.path / "stderr.txt" for name, home in homes.items()}
+    with ExitStack() as stack:
+        running = {"The coordinator": stack.enter_context(_party(coordinator, None))}
+        for name, home in homes.items():
+            running[name] = stack.enter_context(
+                _party(["participant", "run", home.path], logs[name])
+            )
+        while running:
+            time.sleep(0.05)
+            for name, process in list(running.items()):
+                if process.poll() == 0:
+                    del running[name]
+                elif process.returncode is not None:
+                    output = logs[name].read_text() if name in logs else ""
+                    raise RunError(f"{name} failed, so the demo stops.\n{output}".strip())
+
+
+def _train(method: str, out: Path, hub: Path, homes: Mapping[str, Home]) -> OpenedRun:
+    plan_file, proposal_file = out / f"{method}.toml", hub / f"{method}.json"
+    plan_file.write_text(screening.plan(method))
+    cards = [home.identity.card for home in homes.values()]
+    proposal = propose(
+        load_identity(hub, "coordinator"), load_plan(plan_file), cards, _free_address()
+    )
+    write_file(proposal_file, proposal.file)
+    for name, home in homes.items():
+        data, test = screening.files(out / "data", name)
+        home.approve(proposal, data, test, home.load_data(proposal, data, test, Observer()))
+    _run_parties(["coordinator", "run", hub, proposal_file, "--out", out / method], homes)
+    return open_run(out / method, proposal)
+
+
+def demo(out: Path | None) -> None:
+    out = (out or _default_folder()).absolute()
+    require_unused(out)
+    screening.write(out / "data")
+    remark(screening.STORY)
+    runs = {}
+    with tempfile.TemporaryDirectory(prefix="fairsum-homes-") as scratch:
+        hub, homes = Path(scratch) / "coordinator", {}
+        create_home(hub, new_coordinator(_LOOPBACK))
+        for name in screening.HOSPITALS:
+            init_site(Path(scratch) / name, name)
+            homes[name] = Home(Path(scratch) / name)
+        for title, method in _METHODS.items():
+            remark(f"\n{title}: a coordinator and {len(homes)} agents, over mutual TLS")
+            runs[title] = _train(method, out, hub, homes)
+    result("\nRisk by group on SYNTHETIC test patients, from masked sums")
+    print_comparison(runs)
+    result("Risk is the mean cross entropy; lower is better. TPR is the share of cases found.")
+    result(
+        "Check a run with `fairsum audit verify RUN`, and read it with `fairsum audit show RUN`."
+    )
+    for title, run in runs.items():
+        result(f"{title} run: {run.folder.path}")

@@ -1,0 +1,61 @@
+"""Carries the real messages between the two state machines, within one process."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from coordinator.machine import Coordinator
+from federation.errors import RunError
+from participant.machine import Site
+
+# Given a site's number and a message, the messages to deliver in its place.
+Wire = Callable[[int, bytes], Iterable[bytes]]
+
+
+def _faithful(site: int, data: bytes) -> Iterable[bytes]:
+    return (data,)
+
+
+class MemoryTransport:
+    """`upward` and `downward` let a test watch, drop, repeat or alter messages."""
+
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        sites: Sequence[Site],
+        upward: Wire = _faithful,
+        downward: Wire = _faithful,
+    ) -> None:
+        self.coordinator, self.sites = coordinator, list(sites)
+        self.upward, self.downward = upward, downward
+        self._pending: deque[tuple[int, bytes]] = deque()
+
+    def connect(self, site: int) -> None:
+        """Open a site's stream. What was on its way to the old one is lost."""
+        self._pending = deque(each for each in self._pending if each[0] != site)
+        self._send_up(site, self.sites[site].hello())
+
+    def deliver_one(self) -> bool:
+        """Hand a site its next message, and the coordinator its reply. False if none waits."""
+        if not self._pending:
+            return False
+        site, sent = self._pending.popleft()
+        for data in self.downward(site, sent):
+            if reply := self.sites[site].receive(data):
+                self._send_up(site, reply)
+        return True
+
+    def drain(self) -> None:
+        while self.deliver_one():
+            pass
+
+    def run(self) -> None:
+        for site in range(len(self.sites)):
+            self.connect(site)
+        self.drain()
+        if waiting := self.coordinator.waiting_for():
+            raise RunError(f"The run is waiting for {', '.join(waiting)}.")
+
+    def _send_up(self, site: int, sent: bytes) -> None:
+        for data in self.upward(site, sent):
+            deliveries = self.coordinator.receive(site, data)
+            self._pending.extend((each.site, each.data) for each in deliveries if each.data)

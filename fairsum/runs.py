@@ -1,0 +1,73 @@
+"""Opening a run folder. Nothing in it is used before it has been verified."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairness.problem import Model
+from federation.audit_log import AuditLog
+from federation.documents import FORMAT
+from federation.errors import RunError, VerificationError
+from federation.log_records import Evaluated
+from federation.proposal import Proposal
+from federation.run_folder import RunFolder
+from federation.verifier import verify_log, verify_model
+
+
+@dataclass(frozen=True)
+class OpenedRun:
+    folder: RunFolder
+    proposal: Proposal
+    log: AuditLog
+
+    @property
+    def status(self) -> str:
+        if self.log.end is None:
+            return "unfinished"
+        return "complete" if self.log.end.stopped is None else "stopped"
+
+    def model(self) -> Model | None:
+        return verify_model(self.proposal, self.log, self.folder.model_bytes())
+
+    def evaluation(self) -> Evaluated:
+        if self.log.last_evaluation is None:
+            raise RunError(
+                f"The run in {self.folder.path} has no evaluation: it is {self.status} after "
+                f"round {self.log.rounds}."
+            )
+        return self.log.last_evaluation
+
+    def summary(self) -> dict[str, Any]:
+        """What `audit show --json` prints."""
+        plan, evaluation = self.proposal.plan, self.evaluation()
+        risks = [row.risk for row in evaluation.figures.training_groups if row.count != 0]
+        published = [risk for risk in risks if risk is not None]
+        return {
+            "format": FORMAT,
+            "plan": plan.name,
+            "method": plan.method.name,
+            "loss": plan.method.loss,
+            "status": self.status,
+            "sites": len(self.proposal.sites),
+            "rounds": evaluation.round,
+            "privacy": None,
+            "saturated": self.log.saturated,
+            "worst_group_risk": max(published) if published and published == risks else None,
+            **evaluation.figures.model_dump(),
+        }
+
+
+def open_run(path: Path, trusted: Proposal | None = None) -> OpenedRun:
+    """`trusted` is a proposal that the reader got elsewhere; without it, the folder's counts."""
+    folder = RunFolder(path)
+    proposal = folder.proposal()
+    if trusted is not None and trusted.digest != proposal.digest:
+        raise VerificationError("the run belongs to another proposal than the one given")
+    return OpenedRun(folder, proposal, verify_log(proposal, folder.log_lines()))
+
+
+def require_complete(log: AuditLog, folder: Path) -> None:
+    """Raises if the run has ended early."""
+    if log.end is not None and log.end.stopped is not None:
+        kept = f" The last good model is in {folder}." if log.end.model else ""
+        raise RunError(f"The run stopped after {log.rounds} rounds: {log.end.stopped}.{kept}")

@@ -1,0 +1,128 @@
+"""`fairsum simulate`: the real state machines and real masks, in one process."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from coordinator.machine import Coordinator
+from coordinator.run import Run
+from fairness.fields import Array
+from fairness.problem import NO_GROUP, Rows
+from fairness.site_data import SiteData
+from fairsum.memory_transport import MemoryTransport
+from fairsum.splits import Split, deal
+from federation.audit_log import AuditLog
+from federation.columns import spelling_key
+from federation.errors import InputError
+from federation.identity import new_coordinator, new_site
+from federation.observer import Observer
+from federation.plan import Plan
+from federation.proposal import check_site_count, propose
+from federation.run_folder import RunFolder
+from federation.storage import locked, require_unused
+from participant.encoding import encode_table, plan_columns, read_rows
+from participant.local_data import held_out, site_data
+from participant.machine import Site
+from participant.store import MemoryStore
+from participant.table import Column, read_table
+from secagg.framing import digest
+
+
+def _check_sites(sites: int) -> None:
+    try:
+        check_site_count(sites, simulated=True)
+    except ValueError as error:
+        raise InputError(f"Cannot simulate this: {error}.") from error
+
+
+def _split_groups(plan: Plan, rows: Rows) -> Array:
+    """The training groups; without any, the first attribute crossed with the label."""
+    if plan.method.groups:
+        return rows.groups
+    if not plan.data.attributes:
+        return rows.labels
+    known = len(plan.data.attribute_axes[0].values)
+    value = rows.cells // (plan.problem.cells // (known + 1))
+    return np.where(value == known, NO_GROUP, value * plan.problem.classes + rows.labels)
+
+
+def _value_codes(column: Column) -> Array:
+    _, codes = np.unique([spelling_key(cell) for cell in column.cells], return_inverse=True)
+    return codes[column.positions]
+
+
+def _hold_out(plan: Plan, rows: Rows) -> Array:
+    return held_out(rows, plan.evaluation.holdout, digest("simulated-hold-out", plan.seed))
+
+
+def _deal_file(
+    plan: Plan, file: Path, sites: int | None, split: Split, observer: Observer
+) -> tuple[Rows, Array]:
+    table = read_table(file, [*plan_columns(plan), *([split.column] if split.column else [])])
+    encoded = encode_table(table, plan, observer)
+    if split.column:
+        groups = _value_codes(table.columns[split.column])[encoded.kept]
+        sites = sites or len(np.unique(groups))
+    else:
+        groups = _split_groups(plan, encoded.rows)
+    if sites is None:
+        raise InputError("Give --sites N to split the file, or one --data FILE for each site.")
+    _check_sites(sites)
+    return encoded.rows, deal(split, groups, sites, np.random.default_rng([plan.seed, 1]))
+
+
+def load_sites(
+    plan: Plan,
+    files: Sequence[Path],
+    test_file: Path | None,
+    sites: int | None,
+    split: Split | None,
+    observer: Observer,
+) -> list[SiteData]:
+    """Each simulated site's rows. The seed stands in for the sites' own sampling keys."""
+    if len(files) == 1:
+        rows, site_of = _deal_file(plan, files[0], sites, split or Split("iid"), observer)
+    elif split is not None or sites not in (None, len(files)):
+        raise InputError("With a --data file for each site, leave out --sites and --split.")
+    else:
+        _check_sites(len(files))
+        parts = [read_rows(file, plan, observer) for file in files]
+        rows = Rows(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+        site_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    count = int(site_of.max()) + 1
+    if test_file is None:
+        # Decided before the deal, so that every split trains on the same rows.
+        chosen = _hold_out(plan, rows)
+        test, test_site_of = rows.take(chosen), site_of[chosen]
+        site_of = np.where(chosen, -1, site_of)
+    else:
+        test = read_rows(test_file, plan, observer)
+        test_site_of = np.arange(len(test)) % count
+    return [
+        site_data(
+            plan,
+            rows.take(site_of == site),
+            test.take(test_site_of == site),
+            digest("simulated-site", site),
+        )
+        for site in range(count)
+    ]
+
+
+def simulate(plan: Plan, data: Sequence[SiteData], out: Path, observer: Observer) -> AuditLog:
+    """Every party gets throw-away keys from the OS. The seed never reaches them."""
+    coordinator = new_coordinator("localhost")
+    identities = [new_site(f"site-{number + 1}") for number in range(len(data))]
+    proposal = propose(coordinator, plan, [each.card for each in identities], address=None)
+    if len(data) == 1:
+        observer.notice("One site is the centralised baseline: it hides nothing.")
+    sites = [
+        Site(proposal, identity.key, rows, MemoryStore(), Observer())
+        for identity, rows in zip(identities, data, strict=True)
+    ]
+    require_unused(out)
+    with locked(out):
+        run = Run(RunFolder(out), proposal, coordinator.key, observer)
+        MemoryTransport(Coordinator(run, observer), sites).run()
+    return run.log

@@ -1,0 +1,30 @@
+"""Writing to a terminal. Text from plans, files and peers stays text: never markup or codes."""
+
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+_UNBOUNDED = 100_000
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Output that goes to a file or a pipe is never squeezed to a screen's width."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _UNBOUNDED
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def result(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def remark(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
