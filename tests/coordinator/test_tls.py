@@ -1,0 +1,129 @@
+"""Who gets past a real coordinator's TLS, on loopback."""
+
+import socket
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import grpc
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from federation import wire
+from federation.generated import wire_pb2 as pb
+from federation.identity import load_identity, new_coordinator, new_site
+from participant.agent import open_channel
+from tests.support.deployment import Deployment, wait_until
+
+# A Hello that the state machine answers at once, which shows that the caller reached it.
+PROBE = pb.SiteMessage(hello=pb.Hello(protocol_version=999)).SerializeToString()
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def serve(study, *options):
+    process = study.start_coordinator(*options)
+    wait_until(lambda: listening(study.port) or process.poll() is not None)
+    return process
+
+
+@pytest.fixture
+def served(fairsum, tmp_path):
+    with Deployment(fairsum, tmp_path) as study:
+        serve(study)
+        yield study
+
+
+def status(channel):
+    with channel:
+        call = channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")(iter([PROBE]), timeout=20)
+        try:
+            assert pb.CoordinatorMessage.FromString(next(call)).HasField("rejection")
+        except grpc.RpcError as error:
+            return error.code()
+        return grpc.StatusCode.OK
+
+
+def channel_with(study, key, chain):
+    credentials = grpc.ssl_channel_credentials(study.proposal.coordinator.trust_root, key, chain)
+    return grpc.secure_channel(study.address, credentials, [("grpc.enable_http_proxy", 0)])
+
+
+def test_only_a_listed_certificate_is_admitted(served):
+    listed = load_identity(served.homes[0], "site")
+    assert status(open_channel(listed, served.proposal)) == grpc.StatusCode.OK
+    unlisted = new_site(listed.card.name)
+    plaintext = grpc.insecure_channel(served.address, [("grpc.enable_http_proxy", 0)])
+    for channel in (
+        open_channel(unlisted, served.proposal),
+        channel_with(served, None, None),
+        plaintext,
+    ):
+        assert status(channel) == grpc.StatusCode.UNAVAILABLE
+
+
+def test_a_certificate_signed_by_a_listed_one_is_refused(served):
+    listed, key = load_identity(served.homes[0], "site"), ec.generate_private_key(ec.SECP256R1())
+    now = datetime.now(UTC)
+    child = x509.CertificateBuilder(
+        issuer_name=listed.card.x509.subject,
+        subject_name=x509.Name.from_rfc4514_string("CN=site b"),
+        public_key=key.public_key(),
+        serial_number=1,
+        not_valid_before=now - timedelta(days=1),
+        not_valid_after=now + timedelta(days=1),
+    ).sign(serialization.load_pem_private_key(listed.tls_key, None), hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    for chain in (child.public_bytes(pem), child.public_bytes(pem) + listed.card.trust_root):
+        # TLS lets it through; the comparison with the roster does not.
+        assert status(channel_with(served, private, chain)) == grpc.StatusCode.PERMISSION_DENIED
+
+
+def test_a_site_refuses_a_coordinator_other_than_the_one_on_its_card(served):
+    expecting_another = replace(served.proposal, coordinator=new_coordinator("127.0.0.1").card)
+    channel = open_channel(load_identity(served.homes[0], "site"), expecting_another)
+    assert status(channel) == grpc.StatusCode.UNAVAILABLE
+
+
+@pytest.mark.parametrize(
+    ("host", "dial"),
+    [
+        ("localhost", "localhost"),
+        (f"{'a' * 40}.{'b' * 21}.example", "127.0.0.1"),
+        ("::1", "localhost"),
+    ],
+)
+def test_the_coordinator_is_reached_by_name_by_alias_and_on_another_address(
+    fairsum, tmp_path, host, dial
+):
+    with Deployment(fairsum, tmp_path, host=host, dial=dial) as study:
+        serve(study, "--listen", f"127.0.0.1:{study.port}")
+        channel = open_channel(load_identity(study.homes[0], "site"), study.proposal)
+        assert status(channel) == grpc.StatusCode.OK
+        explained = "expect the certificate of" in study.propose(tmp_path / "again.json").err
+        assert explained == (host != dial)
+
+
+def test_a_taken_port_and_a_shared_run_folder_are_clear_errors(fairsum, served, tmp_path):
+    command = ("coordinator", "run", served.hub, served.proposal_file, "--out")
+    assert "Another Fairsum process" in fairsum(*command, served.run).err
+    assert "Cannot listen on" in fairsum(*command, tmp_path / "second").err
+
+
+def test_an_agent_stops_when_the_coordinator_runs_a_plan_it_did_not_approve(
+    fairsum, served, tmp_path
+):
+    served.plan.write_text(served.plan.read_text().replace("rounds = 4", "rounds = 3"))
+    served.propose(tmp_path / "approved.json")
+    served.approve(0, tmp_path / "approved.json")
+    outcome = fairsum("participant", "run", served.homes[0])
+    assert outcome.code == 1
+    assert "running another proposal" in outcome.err
+    assert served.logged("epoch") == 0

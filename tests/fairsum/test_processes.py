@@ -1,0 +1,81 @@
+"""Whole runs with every party in a process of its own."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from fairsum.runs import open_run
+from fairsum.simulation import simulate
+from federation.observer import Observer
+from participant.home import Home
+from tests.support import study
+from tests.support.deployment import Deployment, free_port, succeeds, wait_until
+
+
+def test_a_run_survives_a_killed_site_and_a_killed_coordinator(fairsum, tmp_path):
+    with Deployment(fairsum, tmp_path, study.PLAN.replace("rounds = 4", "rounds = 400")) as real:
+        real.approve_all()
+        dead_proxy = f"http://127.0.0.1:{free_port()}"
+        agents = [real.start_site(n, https_proxy=dead_proxy, no_proxy="") for n in range(3)]
+        assert "Waiting for the coordinator" in agents[0].stderr.readline()
+        coordinator = real.start_coordinator()
+        wait_until(lambda: real.logged("round") >= 5)
+        agents[1].kill()
+        agents[1].wait()
+        agents[1] = real.start_site(1)
+        wait_until(lambda: real.logged("epoch") == 2)
+        coordinator.kill()
+        coordinator.wait()
+        assert "Worst training group's risk" in succeeds(real.start_coordinator())
+        for agent in agents:
+            succeeds(agent)
+        assert real.logged("epoch") == 3
+
+    # Started again when all is done, both commands exit at once.
+    assert fairsum("participant", "run", real.homes[0]).code == 0
+    assert fairsum("coordinator", "run", real.hub, real.proposal_file, "--out", real.run).code == 0
+    for folder in (real.run, *map(real.site_run, range(3))):
+        assert fairsum("audit", "verify", folder, "--proposal", real.proposal_file).code == 0
+        assert (folder / "audit.jsonl").read_bytes() == (real.run / "audit.jsonl").read_bytes()
+        assert fairsum("predict", folder, real.data[0]).out.count("\n") == 212
+
+    homes = [Home(path) for path in real.homes]
+    data = [home.approved_data(*home.approved(None)) for home in homes]
+    simulate(real.proposal.plan, data, tmp_path / "undisturbed", Observer())
+    expected = open_run(tmp_path / "undisturbed").log.last_round.risks
+    assert open_run(real.run).log.last_round.risks == pytest.approx(expected, abs=1e-3)
+
+
+def test_demo_shows_fedminmax_serving_the_minority_that_fedavg_fails(fairsum, tmp_path):
+    command = [sys.executable, "-m", "fairsum", "demo"]
+    demo = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert demo.returncode == 0, demo.stderr
+    assert "SYNTHETIC" in demo.stdout
+    worst = {}
+    for method in ("fedavg", "fedminmax"):
+        run = tmp_path / "fairsum-demo" / method
+        assert str(run) in demo.stdout
+        assert fairsum("audit", "verify", run).code == 0
+        summary = json.loads(fairsum("audit", "show", run, "--json").out)
+        assert summary["sites"] == 4
+        worst[method] = summary["worst_group_risk"]
+        assert f"{worst[method]:.3f}" in demo.stdout
+    assert worst["fedminmax"] < 0.6 * worst["fedavg"]
+
+
+def test_commands_that_do_not_train_never_import_torch(fairsum, files, tmp_path):
+    plan, data = files
+    fairsum("simulate", plan, "--data", data, "--sites", 3, "--out", tmp_path / "run")
+    for arguments in (
+        ["--help"],
+        ["participant", "init", tmp_path / "site", "--name", "a"],
+        ["coordinator", "init", tmp_path / "hub", "--host", "localhost"],
+        ["plan", "check", plan, "--data", data],
+        ["audit", "verify", tmp_path / "run"],
+    ):
+        command = [sys.executable, "-X", "importtime", "-m", "fairsum", *arguments]
+        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert " typer\n" in imports
+        assert " torch\n" not in imports

@@ -1,0 +1,199 @@
+"""A site against a coordinator that departs from the protocol."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from federation import holders
+from federation.generated import wire_pb2 as pb
+from federation.log_records import Interruption
+from participant.machine import Site
+from secagg.errors import ProtocolError
+from tests.support import study
+from tests.support.federation import Federation, altering, change_model, recording
+
+
+@pytest.fixture
+def federation(tmp_path):
+    return Federation(tmp_path)
+
+
+def send(federation, message):
+    return federation.sites[0].receive(message.SerializeToString())
+
+
+def with_query(broadcast, change):
+    query = pb.Query.FromString(broadcast.query)
+    change(query)
+    broadcast.query = query.SerializeToString()
+
+
+def test_site_refuses_a_substituted_key(federation):
+    def substitute(offers):
+        offers.offers[1].public_key = offers.offers[0].public_key
+
+    federation.transport.downward = altering("key_offers", substitute)
+    with pytest.raises(ProtocolError, match="not signed by it for this epoch"):
+        federation.complete()
+    assert federation.stores[0].answered() is None
+
+
+def test_restarted_site_refuses_a_replayed_handshake(federation):
+    seen = []
+    federation.transport.downward = recording(seen)
+    federation.advance_to(2)
+    invitation, nonces = [data for site, data in seen if site == 0][:2]
+    federation.restart_site(0)
+    federation.sites[0].receive(invitation)
+    with pytest.raises(ProtocolError, match="replay"):
+        federation.sites[0].receive(nonces)
+
+
+def test_site_refuses_a_counter_it_has_answered(federation):
+    federation.advance_to(3)
+    message = federation.intercept()
+    message.broadcast.counter -= 1
+    with pytest.raises(ProtocolError, match="counter 2 does not rise"):
+        send(federation, message)
+
+
+def test_site_resends_the_same_bytes_for_the_same_broadcast_only(federation):
+    federation.advance_to(3)
+    message = federation.intercept()
+    assert send(federation, message) == send(federation, message)
+    change_model(message.broadcast)
+    with pytest.raises(ProtocolError, match="counter 3 does not rise"):
+        send(federation, message)
+
+
+def test_site_refuses_a_second_answer_to_a_round_under_a_new_counter(federation):
+    federation.advance_to(3)
+    message = federation.intercept()
+    send(federation, message)
+    message.broadcast.counter += 1
+    with pytest.raises(ProtocolError, match="second question for round 2"):
+        send(federation, message)
+
+
+def test_a_restart_earns_the_coordinator_no_second_question(federation):
+    federation.advance_to(3)
+    federation.transport.deliver_one()
+    federation.transport.downward = altering("broadcast", change_model)
+    federation.restart_site(0)
+    with pytest.raises(ProtocolError, match="second question for round 2"):
+        federation.transport.drain()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda query: setattr(query, "step", 6), "step 6; the plan has round 2"),
+        (lambda query: setattr(query, "step", 1), "step 1; the plan has round 2"),
+        (lambda query: query.arrays.add(name="row_filter"), "arrays that the plan allows"),
+        (lambda query: setattr(query.arrays[0], "data", bytes(8)), "wrong size"),
+        (lambda query: setattr(query.arrays[3], "data", np.full(2, np.nan).tobytes()), "finite"),
+    ],
+)
+def test_site_answers_only_the_query_that_the_plan_has_next(federation, change, message):
+    federation.advance_to(3)
+    sent = federation.intercept()
+    with_query(sent.broadcast, change)
+    with pytest.raises(ProtocolError, match=message):
+        send(federation, sent)
+
+
+def test_site_refuses_more_sums_than_the_plan_allows(federation):
+    federation.advance_to(6)
+    message = federation.intercept()
+    send(federation, message)
+    message.broadcast.counter += 1
+    with_query(message.broadcast, lambda query: setattr(query, "step", 7))
+    with pytest.raises(ProtocolError, match="more sums than the plan allows"):
+        send(federation, message)
+
+
+def test_site_refuses_a_round_that_the_log_does_not_lead_up_to(federation):
+    federation.advance_to(3)
+    message = federation.intercept()
+    del message.broadcast.log.lines[:]
+    with pytest.raises(ProtocolError, match="log differs"):
+        send(federation, message)
+    message.broadcast.log_head = federation.sites[0].log.head
+    with pytest.raises(ProtocolError, match="does not lead up to round 2"):
+        send(federation, message)
+
+
+def test_site_refuses_a_final_model_that_it_did_not_evaluate(federation):
+    federation.advance_to(6)
+    federation.transport.downward = altering("broadcast", change_model, sites=(0, 1, 2))
+    with pytest.raises(ProtocolError, match="not the one that this site evaluated"):
+        federation.transport.drain()
+    assert federation.stores[0].model_file is None
+
+
+def thin_federation(folder, **tables):
+    plan = study.plan(**tables)
+    parts = [study.records(50), study.records(50, 1), study.records(50, 2, sex="M")]
+    return Federation(folder, plan, study.sites_of(plan, parts))
+
+
+def test_training_stops_when_too_few_sites_hold_a_group(tmp_path):
+    federation = thin_federation(tmp_path)
+    run = federation.complete()
+    assert "fewer than 3 sites hold the training group (sex: Female)" in run.log.end.stopped
+    assert [store.answered().step for store in federation.stores] == [0, 0, 0]
+
+
+def test_a_plan_may_lower_min_holders(tmp_path):
+    assert thin_federation(tmp_path, aggregation={"min_holders": 2}).complete().status == "complete"
+
+
+def test_site_makes_the_holder_check_itself(tmp_path, monkeypatch):
+    federation = thin_federation(tmp_path)
+    with monkeypatch.context() as careless_coordinator:
+        careless_coordinator.setattr(holders, "objection", lambda *_: None)
+        federation.advance_to(1)
+    with pytest.raises(ProtocolError, match="went on although fewer than 3 sites"):
+        federation.transport.drain()
+
+
+def forge_indicator(broadcast):
+    words = np.frombuffer(broadcast.holder_evidence[1].masked, np.uint64).copy()
+    words[3:] += 1
+    broadcast.holder_evidence[1].masked = words.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(forge_indicator, "not signed by it"), (lambda b: b.holder_evidence.pop(), "did not relay")],
+)
+def test_site_refuses_forged_holder_evidence(federation, change, message):
+    federation.advance_to(1)
+    federation.transport.downward = altering("broadcast", change)
+    with pytest.raises(ProtocolError, match=message):
+        federation.transport.drain()
+
+
+def test_a_refusal_carries_nothing_of_the_error():
+    assert Site.refusal(ValueError("patient 4711")) == Site.refusal(OSError("other"))
+    assert len(Site.refusal(ValueError("patient 4711"))) == 4
+
+
+def test_an_interruption_in_the_log_does_not_disturb_a_site(federation):
+    federation.advance_to(3)
+    federation.run.record(Interruption(cause="site disconnected", site="site-1"))
+    federation.transport.drain()
+    assert federation.stores[2].lines == list(federation.folder.log_lines())
+
+
+@pytest.fixture(scope="module")
+def idle(tmp_path_factory):
+    return Federation(tmp_path_factory.mktemp("idle"))
+
+
+@given(st.sampled_from([b"", b"\x12", b"\x1a", b"\x22", b"\x2a"]), st.binary(max_size=40))
+def test_arbitrary_bytes_are_a_protocol_error(idle, tag, body):
+    site = idle._site(0)
+    with pytest.raises(ProtocolError):
+        site.receive(tag + bytes([len(body)]) + body if tag else b"\xff" + body + b"\xff")

@@ -1,0 +1,163 @@
+import os
+
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from secagg.errors import MasksDidNotCancelError, ProtocolError
+from secagg.fixed_point import Counts, Losses, Reals
+from secagg.framing import digest, frame, sha256
+from secagg.layout import Layout, Slot
+from secagg.masks import Masker, Pair, mask_key
+from secagg.summation import Summation
+
+EPOCH, BROADCAST = b"e" * 32, b"b" * 32
+
+
+def maskers(sites):
+    secrets = {(a, b): os.urandom(32) for a in range(sites) for b in range(a + 1, sites)}
+    return [
+        Masker(EPOCH, [Pair(key, pair[0] == site) for pair, key in secrets.items() if site in pair])
+        for site in range(sites)
+    ]
+
+
+def secure_sum(layout, values, broadcasts=None):
+    summation = Summation(layout)
+    for site, masker in enumerate(maskers(len(values))):
+        shown = broadcasts[site] if broadcasts else BROADCAST
+        summation.add(site, masker.mask(layout.encode(values[site]), 0, shown))
+    return summation.aggregate()
+
+
+shapes = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)
+
+
+@given(st.data(), st.integers(3, 12), shapes, shapes, shapes, st.floats(1e-3, 1e6))
+def test_masked_sum_equals_plain_sum(data, sites, count_shape, wide_shape, update_shape, bound):
+    wide, update = Reals.in_ring(64, 2.0**30, sites), Reals.compact(bound, sites)
+    layout = Layout(
+        [
+            Slot("update", update_shape, update),
+            Slot("count", count_shape, Counts(sites)),
+            Slot("wide", wide_shape, wide),
+        ],
+        sites,
+    )
+    site = st.fixed_dictionaries(
+        {
+            "update": arrays.arrays(float, update_shape, elements=st.floats(-bound, bound)),
+            "count": arrays.arrays(int, count_shape, elements=st.integers(0, (2**63 - 1) // sites)),
+            "wide": arrays.arrays(float, wide_shape, elements=st.floats(-(2**30), 2**30)),
+        }
+    )
+    values = data.draw(st.lists(site, min_size=sites, max_size=sites))
+    total = secure_sum(layout, values)
+    assert total.losses == Losses(0, 0)
+    assert np.array_equal(total.arrays["count"], sum(each["count"] for each in values))
+    for name, encoding in (("update", update), ("wide", wide)):
+        plain = sum(each[name].astype(np.longdouble) for each in values)
+        assert total.arrays[name].shape == np.shape(plain)
+        allowed = sites * encoding.step / 2 + sites * encoding.bound * 2**-52
+        assert np.all(np.abs(total.arrays[name] - plain) <= allowed)
+
+
+@given(
+    st.integers(1, 100), st.floats(1e-6, 1e9), st.sampled_from([32, 64]), st.sampled_from([-1, 1])
+)
+def test_sum_cannot_wrap_with_every_site_at_the_bound(sites, bound, bits, sign):
+    encoding = Reals.in_ring(bits, bound, sites)
+    words = np.zeros(1, f"<u{bits // 8}")
+    encoding.encode(np.array([sign * bound * 10]), words)
+    assert encoding.decode(words * sites)[0] == pytest.approx(sign * bound * sites, rel=1e-6)
+
+
+def test_hundred_sites_and_a_vector_of_many_blocks():
+    layout = Layout([Slot("x", (70_001,), Reals.compact(16, 100))], 100)
+    values = np.random.default_rng(0).normal(size=(100, 70_001))
+    total = secure_sum(layout, [{"x": row} for row in values])
+    assert np.abs(total.arrays["x"] - values.sum(axis=0)).max() < 2e-5
+
+
+def test_updates_take_four_bytes_and_eight_where_that_is_too_coarse():
+    assert Reals.compact(16, 100).bits == 32
+    assert Reals.compact(1000, 100).bits == 64
+
+
+def test_saturated_and_non_finite_values_are_counted():
+    layout = Layout([Slot("x", (3,), Reals.compact(1, 3))], 3)
+    rows = [[5, np.nan, 0.5], [-np.inf, 0.25, -1e300], [1, 0, 0]]
+    total = secure_sum(layout, [{"x": np.array(row)} for row in rows])
+    assert total.losses == Losses(saturated=2, non_finite=2)
+    assert total.arrays["x"].tolist() == [2, 0.25, -0.5]
+
+
+@pytest.mark.parametrize("value", [[-1], [2**62], [0.5]])
+def test_a_count_that_does_not_fit_is_an_error_and_never_clipped(value):
+    with pytest.raises(ValueError, match="counts must"):
+        Layout([Slot("n", (1,), Counts(3))], 3).encode({"n": np.array(value)})
+
+
+def test_an_undeclared_array_cannot_be_sent():
+    layout = Layout([Slot("n", (1,), Counts(3))], 3)
+    with pytest.raises(ValueError, match="not the declared ones"):
+        layout.encode({"n": np.array([1]), "rows": np.array([7])})
+
+
+def test_a_site_shown_another_broadcast_breaks_the_sum():
+    layout = Layout([Slot("n", (1,), Counts(3))], 3)
+    with pytest.raises(MasksDidNotCancelError):
+        secure_sum(layout, [{"n": np.array([1])}] * 3, [BROADCAST, BROADCAST, b"x" * 32])
+
+
+def test_masks_equal_the_obvious_single_stream():
+    layout = Layout([Slot("n", (20_000,), Counts(3)), Slot("x", (70_000,), Reals.compact(1, 3))], 3)
+    pairs = [Pair(b"1" * 32, adds=True), Pair(b"2" * 32, adds=False)]
+    expected = layout.zeros()
+    for pair in pairs:
+        cipher = Cipher(
+            algorithms.AES(mask_key(pair.secret, EPOCH, 7, BROADCAST)), modes.CTR(bytes(16))
+        )
+        stream = layout.view(
+            np.frombuffer(cipher.encryptor().update(bytes(layout.nbytes)), np.uint8)
+        )
+        for lane, mask in ((expected.wide, stream.wide), (expected.narrow, stream.narrow)):
+            lane += mask if pair.adds else -mask
+    assert Masker(EPOCH, pairs).mask(layout.zeros(), 7, BROADCAST) == expected.buffer.tobytes()
+
+
+def test_mask_key_depends_on_each_of_its_inputs():
+    base = (b"s" * 32, EPOCH, 1, BROADCAST)
+    others = (b"t" * 32, b"f" * 32, 2, b"c" * 32)
+    keys = {mask_key(*base[:n], other, *base[n + 1 :]) for n, other in enumerate(others)}
+    assert len(keys | {mask_key(*base)}) == 5
+
+
+@pytest.mark.parametrize("counter", [5, 4])
+def test_masker_refuses_a_counter_that_does_not_rise(counter):
+    layout, masker = Layout([], 3), maskers(3)[0]
+    masker.mask(layout.zeros(), 5, BROADCAST)
+    with pytest.raises(ProtocolError, match="does not rise"):
+        masker.mask(layout.zeros(), counter, b"x" * 32)
+
+
+def test_summation_takes_each_site_once_and_decodes_no_partial_sum():
+    summation = Summation(Layout([], 3))
+    summation.add(0, bytes(24))
+    with pytest.raises(ProtocolError, match="twice"):
+        summation.add(0, bytes(24))
+    with pytest.raises(ProtocolError, match="23 bytes"):
+        summation.add(1, bytes(23))
+    with pytest.raises(ValueError, match="2 sites have not"):
+        summation.aggregate()
+
+
+def test_framing_separates_purposes_and_parts():
+    assert frame("p", b"ab", 1) == b"".join(
+        len(part).to_bytes(8) + part for part in (b"fairsum/v1/p", b"ab", (1).to_bytes(8))
+    )
+    assert digest("p", b"ab", 1) == sha256(frame("p", b"ab", 1))
+    assert len({digest("p", b"ab", b"c"), digest("p", b"a", b"bc"), digest("pa", b"b", b"c")}) == 3

@@ -1,0 +1,106 @@
+"""Both state machines in one process, with parties that can be restarted."""
+
+from coordinator.machine import Coordinator
+from coordinator.run import Run
+from fairsum.memory_transport import MemoryTransport
+from fairsum.runs import open_run
+from federation.generated import wire_pb2 as pb
+from federation.identity import new_coordinator, new_site
+from federation.observer import Observer
+from federation.proposal import propose
+from federation.run_folder import RunFolder
+from participant.machine import Site
+from participant.store import MemoryStore
+from tests.support import study
+
+
+class Federation:
+    def __init__(self, folder, plan=None, data=None):
+        self.plan = plan or study.plan()
+        self.data = data or study.three_sites(self.plan)
+        self.hub = new_coordinator("localhost")
+        self.identities = [new_site(f"site-{n}") for n in range(len(self.data))]
+        self.proposal = propose(self.hub, self.plan, [i.card for i in self.identities], None)
+        self.stores = [MemoryStore() for _ in self.data]
+        self.folder = RunFolder(folder)
+        folder.mkdir(exist_ok=True)
+        self.transport = MemoryTransport(
+            self._coordinator(), [self._site(n) for n in range(len(self.data))]
+        )
+
+    def _coordinator(self):
+        self.run = Run(self.folder, self.proposal, self.hub.key, Observer())
+        return Coordinator(self.run, Observer())
+
+    def _site(self, n):
+        return Site(self.proposal, self.identities[n].key, self.data[n], self.stores[n], Observer())
+
+    @property
+    def sites(self):
+        return self.transport.sites
+
+    @property
+    def coordinator(self):
+        return self.transport.coordinator
+
+    def connect(self):
+        for site in range(len(self.sites)):
+            self.transport.connect(site)
+
+    def advance_to(self, step):
+        """Stop when the coordinator has asked for `step`, and no site has seen that yet."""
+        self.connect()
+        while self.run.step.index < step:
+            assert self.transport.deliver_one()
+
+    def intercept(self):
+        """Take the next message off its way to site 0."""
+        taken, downward = [], self.transport.downward
+        self.transport.downward = lambda site, data: taken.append(data) or ()
+        self.transport.deliver_one()
+        self.transport.downward = downward
+        return pb.CoordinatorMessage.FromString(taken[0])
+
+    def restart_site(self, site):
+        self.sites[site] = self._site(site)
+        self.transport.connect(site)
+
+    def restart_coordinator(self):
+        old = self.transport
+        self.transport = MemoryTransport(self._coordinator(), old.sites, old.upward, old.downward)
+        self.connect()
+
+    def complete(self):
+        self.transport.run()
+        return self.opened()
+
+    def opened(self):
+        return open_run(self.folder.path)
+
+
+def altering(kind, change, sites=(0,), message_type=pb.CoordinatorMessage):
+    """A wire that lets `change` edit each message of one kind."""
+
+    def wire(site, data):
+        message = message_type.FromString(data)
+        if site in sites and message.WhichOneof("body") == kind:
+            change(getattr(message, kind))
+            return [message.SerializeToString()]
+        return [data]
+
+    return wire
+
+
+def recording(into):
+    def wire(site, data):
+        into.append((site, data))
+        return [data]
+
+    return wire
+
+
+def change_model(broadcast):
+    query = pb.Query.FromString(broadcast.query)
+    if query.arrays:
+        query.arrays[0].data = bytes(4) + query.arrays[0].data[4:]
+        broadcast.query = query.SerializeToString()
