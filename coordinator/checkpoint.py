@@ -9,7 +9,7 @@ import safetensors
 import safetensors.numpy
 
 from coordinator.training import Learned
-from fairness.census import Population
+from fairness.computation import Population
 from fairness.methods.base import ServerState
 from fairness.settings import Settings
 from federation.documents import parse_json, validate
@@ -23,12 +23,12 @@ _STATE = "state."
 class Checkpoint:
     """It is written before the log, so it carries the lines that the log may yet lack.
 
-    `log_length` counts those lines. `holder_evidence` holds serialised contributions.
+    `log_length` counts those lines. `relayed` holds serialised contributions.
     """
 
     step: int = 0
     learned: Learned | None = None
-    holder_evidence: tuple[bytes, ...] = ()
+    relayed: tuple[bytes, ...] = ()
     log_length: int = 0
     log_tail: tuple[bytes, ...] = ()
 
@@ -36,7 +36,7 @@ class Checkpoint:
 class _Header(Settings):
     format: Literal[1] = 1
     step: int
-    holder_evidence: list[str]
+    relayed: list[str]
     log_length: int
     log_tail: list[str]
 
@@ -44,7 +44,7 @@ class _Header(Settings):
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     header = _Header(
         step=checkpoint.step,
-        holder_evidence=[each.hex() for each in checkpoint.holder_evidence],
+        relayed=[each.hex() for each in checkpoint.relayed],
         log_length=checkpoint.log_length,
         log_tail=[line.decode() for line in checkpoint.log_tail],
     )
@@ -79,10 +79,10 @@ def load_checkpoint(path: Path, state_type: type[ServerState]) -> Checkpoint:
                 state_type(**state),
                 tensors.get("last_good"),
             )
-        evidence = tuple(map(bytes.fromhex, header.holder_evidence))
+        relayed = tuple(map(bytes.fromhex, header.relayed))
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot use {source}: it is damaged. Restore it from a backup."
         ) from error
     tail = tuple(line.encode() for line in header.log_tail)
-    return Checkpoint(header.step, learned, evidence, header.log_length, tail)
+    return Checkpoint(header.step, learned, relayed, header.log_length, tail)

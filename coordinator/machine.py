@@ -12,12 +12,11 @@ abandoned handshake or a finished sum can still be on their way, and are dropped
 from dataclasses import dataclass, field
 
 from coordinator.run import Run
-from federation import holders, wire
+from federation import relay, wire
 from federation.errors import RunError
 from federation.generated import wire_pb2 as pb
 from federation.log_records import Cause, Epoch, Interruption
 from federation.observer import Observer
-from federation.schedule import Stage
 from secagg.errors import MasksDidNotCancelError, ProtocolError
 from secagg.handshake import NONCE_BYTES, KeyOffer
 from secagg.summation import Summation
@@ -187,8 +186,8 @@ class Coordinator:
         if contribution.counter < phase.counter or site not in phase.summation.missing:
             return []
         step = self._run.step
-        if step.stage is Stage.HOLDERS:
-            holders.check_contribution(self._proposal, step, site, contribution)
+        if step.is_relayed:
+            relay.check_contribution(self._proposal, step, site, contribution)
             phase.signed[site] = contribution
         phase.summation.add(site, contribution.masked)
         self._log_lengths[site] = phase.log_length
@@ -209,7 +208,7 @@ class Coordinator:
             query=run.query(),
             log_head=run.log.head,
             log=run.excerpt(min(self._log_lengths)),
-            holder_evidence=run.holder_evidence,
+            relayed=run.relayed,
         )
         data = pb.CoordinatorMessage(broadcast=broadcast).SerializeToString()
         self._phase = _Summing(epoch, counter, data, run.log.length, Summation(run.step.layout))

@@ -67,6 +67,7 @@ class Run:
                 self.log.read(line)
             self.folder.append_log(lines)
         if self.log.end is not None:
+            self._drop_checkpoint()
             return
         if not self.log.is_due(self._checkpoint.step):
             raise InputError(
@@ -81,8 +82,8 @@ class Run:
         return self._training.schedule[self._checkpoint.step]
 
     @property
-    def holder_evidence(self) -> list[pb.Contribution]:
-        return [pb.Contribution.FromString(each) for each in self._checkpoint.holder_evidence]
+    def relayed(self) -> list[pb.Contribution]:
+        return [pb.Contribution.FromString(each) for each in self._checkpoint.relayed]
 
     def query(self) -> bytes:
         arguments = self._training.arguments(self.step, self._checkpoint.learned)
@@ -117,12 +118,18 @@ class Run:
         self._checkpoint = Checkpoint(
             step=step.index + 1,
             learned=learned,
-            holder_evidence=tuple(each.SerializeToString() for each in signed),
+            relayed=tuple(each.SerializeToString() for each in signed),
             log_length=self.log.length,
             log_tail=tuple(lines),
         )
         save_checkpoint(self._checkpoint_file, self._checkpoint)
         self._publish(records, lines)
+        if self.log.end is not None:
+            self._drop_checkpoint()
+
+    def _drop_checkpoint(self) -> None:
+        """It holds counts that the log withholds, and a finished folder gets passed around."""
+        self._checkpoint_file.unlink(missing_ok=True)
 
     def _end(self, model: Model | None, stopped: str | None) -> End:
         if model is None:

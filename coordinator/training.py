@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairness import census, metrics
+from fairness.computation import Population
 from fairness.fields import Array, Arrays
 from fairness.methods.base import ServerState
 from fairness.problem import Model
 from fairness.small_cells import is_small
-from federation import holders
+from federation import relay
 from federation.log_records import Evaluated, Round
 from federation.model_file import model_digest
 from federation.proposal import Proposal
@@ -30,7 +31,7 @@ class Learned:
     `last_good` is the latest model from which every site computed finite values.
     """
 
-    population: census.Population
+    population: Population
     input_mean: Array
     input_scale: Array
     state: ServerState
@@ -56,7 +57,7 @@ class Training:
             return {}
         if step.stage is Stage.EVALUATION:
             return self.output(learned).arrays()
-        own = self._method.broadcast(learned.state, learned.population)
+        own = self._method.broadcast(learned.state)
         return {**learned.model(learned.state.parameters).arrays(), **own}
 
     def advance(
@@ -64,9 +65,9 @@ class Training:
     ) -> tuple[Learned | None, Round | Evaluated | None]:
         if aggregate.losses.non_finite:
             raise _diverged(f"{aggregate.losses.non_finite} values in {step} were not finite")
+        if step.is_relayed and (why := relay.objection(self._proposal, step, aggregate.arrays)):
+            raise CannotContinueError(why)
         if step.stage is Stage.HOLDERS:
-            if objection := holders.objection(self._proposal, aggregate.arrays):
-                raise CannotContinueError(objection)
             return None, None
         if learned is None:
             return self._start(aggregate.arrays), None

@@ -5,32 +5,19 @@ category, and it makes rare categories overfit.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from fairness.fields import Argument, Array, Arrays, Field, Kind
+from fairness.computation import Computation, Population, Query
+from fairness.fields import Array, Arrays, Field, Kind
 from fairness.groups import by_group, count_field
-from fairness.problem import Problem
 from fairness.site_data import SiteData
 
 # A deviation below this share of the declared range is within the sums' rounding.
 _CONSTANT = 1e-5
 
 
-@dataclass(frozen=True)
-class Population:
-    """The training records of all sites together."""
-
-    records: int
-    group_counts: Array
-
-
-@dataclass(frozen=True)
-class Census:
-    problem: Problem
-    arguments: tuple[Argument, ...] = ()
-
+class Census(Computation):
     @property
     def fields(self) -> tuple[Field, ...]:
         shape, bound = (self.problem.numeric,), math.sqrt(self.problem.numeric)
@@ -42,7 +29,7 @@ class Census:
             Field("squares", shape, Kind.STATISTIC, bound, "the total of its squares"),
         )
 
-    def site_step(self, data: SiteData, arguments: Arrays, round_number: int) -> Arrays:
+    def site_step(self, data: SiteData, query: Query) -> Arrays:
         numbers = data.train.inputs[:, : self.problem.numeric].astype(np.float64)
         return {
             "records": np.array([len(data.train)]),

@@ -1,18 +1,57 @@
 """The one abstraction: a secure sum, seen from the learning side."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
-from fairness.fields import Argument, Arrays, Field
+from fairness.fields import Argument, Array, Arrays, Field
+from fairness.problem import Model, Problem
 from fairness.site_data import SiteData
 
 
-class Computation(Protocol):
+@dataclass(frozen=True)
+class Population:
+    """The training records of all sites together, from the census."""
+
+    records: int
+    group_counts: Array
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a site is asked. Only `arrays` rests on the coordinator's word."""
+
+    round: int
+    arrays: Arrays
+    census: Population | None
+
+    @property
+    def model(self) -> Model:
+        return Model.among(self.arrays)
+
+    @property
+    def population(self) -> Population:
+        if self.census is None:
+            raise ValueError("the census has not been taken yet")
+        return self.census
+
+
+class Computation(ABC):
     """Given `arguments`, each site computes `fields`; the coordinator learns their sums."""
 
-    @property
-    def arguments(self) -> tuple[Argument, ...]: ...
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
 
     @property
+    def arguments(self) -> tuple[Argument, ...]:
+        return ()
+
+    @property
+    @abstractmethod
     def fields(self) -> tuple[Field, ...]: ...
 
-    def site_step(self, data: SiteData, arguments: Arrays, round_number: int) -> Arrays: ...
+    def objection(self, query: Query) -> str | None:
+        """Why no honest coordinator would send these arrays. It must not depend on local data."""
+        return None
+
+    @abstractmethod
+    def site_step(self, data: SiteData, query: Query) -> Arrays: ...

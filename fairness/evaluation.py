@@ -1,18 +1,14 @@
 """A model on the sites' test records, summed by attribute cell and label."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from fairness.computation import Computation, Query
 from fairness.fields import Argument, Arrays, Field, Kind
-from fairness.problem import Model, Problem
+from fairness.problem import Model
 from fairness.site_data import SiteData
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    problem: Problem
-
+class Evaluation(Computation):
     @property
     def arguments(self) -> tuple[Argument, ...]:
         return Model.arguments(self.problem)
@@ -27,9 +23,9 @@ class Evaluation:
             Field("loss", shape, Kind.STATISTIC, None, loss),
         )
 
-    def site_step(self, data: SiteData, arguments: Arrays, round_number: int) -> Arrays:
+    def site_step(self, data: SiteData, query: Query) -> Arrays:
         rows, cells, classes = data.test, self.problem.cells, self.problem.classes
-        losses, predictions = data.test_learner.score(Model.among(arguments), rows.labels)
+        losses, predictions = data.test_learner.score(query.model, rows.labels)
         place = rows.cells * classes + rows.labels
         outcome = 2 * place + (predictions == rows.labels)
         return {

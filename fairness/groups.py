@@ -1,10 +1,9 @@
 """Sums by training group, and the count of sites that hold each group."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from fairness.fields import Argument, Array, Arrays, Field, Kind
+from fairness.computation import Computation, Query
+from fairness.fields import Array, Arrays, Field, Kind
 from fairness.problem import NO_GROUP, Problem
 from fairness.site_data import SiteData
 
@@ -40,19 +39,15 @@ def risks(aggregate: Arrays) -> Array:
     return np.where(counts > 0, aggregate["group_loss"] / np.maximum(counts, 1), np.nan)
 
 
-@dataclass(frozen=True)
-class HolderCount:
+class HolderCount(Computation):
     """Comes first: the sum over a group that one or two sites hold hides little."""
-
-    problem: Problem
-    arguments: tuple[Argument, ...] = ()
 
     @property
     def fields(self) -> tuple[Field, ...]:
         meaning = "whether the site has training records of each group"
         return (Field("holders", (self.problem.groups,), Kind.COUNT, 1.0, meaning),)
 
-    def site_step(self, data: SiteData, arguments: Arrays, round_number: int) -> Arrays:
+    def site_step(self, data: SiteData, query: Query) -> Arrays:
         return {"holders": by_group(self.problem, data.train.groups) > 0}
 
 

@@ -63,6 +63,8 @@ class _Tables:
         self._counts = aggregate["outcomes"].reshape(*shape, 2)
         self._loss = aggregate["loss"].reshape(shape)
         self._disclosure = Disclosure(self._counts, min_cell)
+        # Below this no rate is shown at all. If 12 of 12 were, a withheld rate would be 11 of 12.
+        self._fewest = 2 * min_cell - 1
         self._parts = [self._merged(axis, min_cell) for axis in range(self._label)]
         self._parts.append([[value] for value in range(len(label.values))])
 
@@ -125,7 +127,7 @@ class _Tables:
         for name, (event, among) in rates.items():
             denominator = int(self._counts[among].sum())
             # A rate printed in full gives away both of its counts.
-            if denominator and self._disclosure.admit([among, event & among]):
+            if denominator >= self._fewest and self._disclosure.admit([among, event & among]):
                 row.figures[name] = int(self._counts[event & among].sum()) / denominator
 
 

@@ -51,26 +51,31 @@ class Disclosure:
         self._large = len(large)
         self._nothing_to_hide = not len(small)
         self._pivots: list[int] = []
-        self._basis = np.zeros((0, len(self._columns)))
+        self._basis = np.zeros((self._large if len(small) else 0, len(self._columns)))
 
     def admit(self, sums: Sequence[Array]) -> bool:
         """Admit all of `sums`, each a mask over the cells, or none of them."""
         if self._nothing_to_hide:
             return True
-        basis, pivots = self._basis, list(self._pivots)
+        fresh: list[tuple[int, Array]] = []
         for mask in sums:
             row = mask.reshape(-1)[self._columns].astype(np.float64)
-            row -= basis[row[pivots] != 0].sum(axis=0)
+            row -= self._basis[np.flatnonzero(row[self._pivots])].sum(axis=0)
+            for pivot, earlier in fresh:
+                row -= row[pivot] * earlier
             row[np.abs(row) < _ROUNDING] = 0.0
-            if not row.any():
-                continue
-            if not row[: self._large].any():
+            if row[: self._large].any():
+                pivot = int(np.abs(row[: self._large]).argmax())
+                fresh.append((pivot, row / row[pivot]))
+            elif row.any():
                 return False
-            pivot = int(np.abs(row[: self._large]).argmax())
-            row /= row[pivot]
-            basis = np.vstack([basis, row])
-            touched = np.flatnonzero(basis[:-1, pivot])
-            basis[touched] -= np.outer(basis[touched, pivot], row)
-            pivots.append(pivot)
-        self._basis, self._pivots = basis, pivots
+        for pivot, row in fresh:
+            self._extend(pivot, row)
         return True
+
+    def _extend(self, pivot: int, row: Array) -> None:
+        rank, columns = len(self._pivots), np.flatnonzero(row)
+        touched = np.flatnonzero(np.abs(self._basis[:rank, pivot]) >= _ROUNDING)
+        self._basis[np.ix_(touched, columns)] -= np.outer(self._basis[touched, pivot], row[columns])
+        self._basis[rank] = row
+        self._pivots.append(pivot)

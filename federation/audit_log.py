@@ -66,6 +66,11 @@ class AuditLog:
         self._advance(entry.record, head)
         return entry.record
 
+    @property
+    def model(self) -> str | None:
+        """The digest of the model that the last round made."""
+        return self.last_round.model if self.last_round else None
+
     def is_due(self, step: int) -> bool:
         """Whether the log holds exactly the rounds and evaluations that come before `step`."""
         return self._next_step == max(step, FIRST_ROUND_STEP)
@@ -119,5 +124,5 @@ class AuditLog:
         self.end = record
 
     def _check_model(self, model: str | None) -> None:
-        if self.last_round is None or model != self.last_round.model:
+        if model != self.model:
             raise self._fault("names another model than the last round made")

@@ -4,6 +4,8 @@ from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import AfterValidator, Field, model_validator
@@ -18,6 +20,13 @@ Role = Literal["coordinator", "site"]
 
 _PURPOSE = "card"
 FINGERPRINT_BYTES = 20
+_NOT_A_CERTIFICATE = (
+    ValueError,
+    TypeError,
+    InvalidSignature,
+    UnsupportedAlgorithm,
+    x509.InvalidVersion,
+)
 
 
 def fingerprint(full_digest: bytes) -> str:
@@ -55,9 +64,14 @@ class Card(Settings):
     @cached_property
     def x509(self) -> x509.Certificate:
         try:
-            return x509.load_pem_x509_certificate(self.certificate.encode())
-        except (ValueError, x509.InvalidVersion) as error:
-            raise ValueError("certificate: this is not a PEM certificate") from error
+            certificate = x509.load_pem_x509_certificate(self.certificate.encode())
+            certificate.verify_directly_issued_by(certificate)
+            key = certificate.public_key()
+        except _NOT_A_CERTIFICATE as error:
+            raise ValueError("certificate: this is not a self-signed PEM certificate") from error
+        if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name != ec.SECP256R1.name:
+            raise ValueError("certificate: its key should be on the curve P-256")
+        return certificate
 
     @property
     def trust_root(self) -> bytes:

@@ -21,7 +21,7 @@ from federation.errors import InputError
 from federation.storage import read_file
 
 MOST_PARAMETERS = 50_000_000
-MOST_CELLS = 20_000
+MOST_CELLS = 2_048  # at worst, deciding what to withhold grows with the cube of this
 MOST_GROUPS = 1_000
 
 # Ignoring one of these would run a study with less protection than its plan asks for.

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -60,7 +61,7 @@ class _Terms(Settings):
         seen: dict[object, Card] = {}
         for card in (*self.sites, self.coordinator):
             name = (card.role, card.name.strip().casefold())
-            for trait in (name, card.identity_key, card.trust_root):
+            for trait in (name, card.identity_key, card.x509.subject):
                 if seen.setdefault(trait, card) is not card:
                     raise ValueError(
                         f"the cards of {seen[trait].name!r} and {card.name!r} share a name or "
@@ -94,6 +95,15 @@ class Proposal:
         return Cohort(self.digest, tuple(card.identity for card in self.sites))
 
     def real_address(self) -> Address:
+        """The address, if the parties can meet there today. An audit needs neither."""
+        now = datetime.now(UTC)
+        for card in (self.coordinator, *self.sites):
+            first, last = card.x509.not_valid_before_utc, card.x509.not_valid_after_utc
+            if not first <= now <= last:
+                raise InputError(
+                    f"The certificate of {card.name!r} is valid from {first:%F} to {last:%F}. "
+                    "Check this machine's clock, or ask for the card of a new home."
+                )
         if self.address is None:
             raise InputError(
                 "This proposal is the record of a simulation. Make a real one with "

@@ -30,8 +30,6 @@ class Stage(Enum):
     EVALUATION = "evaluation"
 
 
-HOLDER_STEP = 0
-CENSUS_STEP = 1
 FIRST_ROUND_STEP = 2
 
 
@@ -44,6 +42,11 @@ class Step:
     round: int
     computation: Computation
     layout: Layout
+
+    @property
+    def is_relayed(self) -> bool:
+        """Whether sites sign their answers, and get everyone's with the next query."""
+        return self.stage in (Stage.HOLDERS, Stage.CENSUS)
 
     def __str__(self) -> str:
         if self.stage is Stage.ROUND:
@@ -83,7 +86,7 @@ class Schedule:
         if not 0 <= index < len(self):
             raise IndexError(index)
         if index < FIRST_ROUND_STEP:
-            stage, number = (Stage.HOLDERS if index == HOLDER_STEP else Stage.CENSUS), 0
+            stage, number = (Stage.HOLDERS, Stage.CENSUS)[index], 0
         else:
             block, place = divmod(index - FIRST_ROUND_STEP, self._every + 1)
             done = block * self._every + place

@@ -1,6 +1,7 @@
 """What `approve` tells a site's operator, written from the same declarations that run."""
 
 import textwrap
+from collections.abc import Sequence
 
 from fairness.site_data import SiteData
 from federation.cards import Card
@@ -22,6 +23,7 @@ def describe_plan(plan: Plan) -> list[str]:
     data, method = plan.data, plan.method
     layers = f" with hidden layers of {plan.model.hidden}" if plan.model.hidden else ""
     settings = method.model_dump(exclude={"name", "rounds", "groups"}, exclude_none=True)
+    settings |= plan.aggregation.model_dump()
     both = [name for name in data.attributes if name in data.features]
     return [
         "The study",
@@ -53,7 +55,8 @@ def _releases(proposal: Proposal) -> list[str]:
         "What leaves this site",
         _paragraph(
             "No row leaves. These values do, under masks. The coordinator learns only their "
-            f"sums over all {len(proposal.sites)} sites."
+            f"sums over all {len(proposal.sites)} sites. The sites learn the first two sums too, "
+            "and get the models and the log."
         ),
     ]
     for stage, computation in schedule.computations.items():
@@ -63,20 +66,25 @@ def _releases(proposal: Proposal) -> list[str]:
     return lines
 
 
-def _warnings(proposal: Proposal) -> list[str]:
+def _warnings(proposal: Proposal, similar: Sequence[str]) -> list[str]:
     plan = proposal.plan
     warnings = [
         "This study has no differential privacy. Sums can reveal much, including records: a "
-        "malicious coordinator can extract records by choosing the models that it sends, and "
+        "malicious coordinator can choose models that extract records or single out a site, and "
         "the final model and the log carry no formal guarantee.",
         "A sum can be mostly this site's: an evaluation cell or a category that only it holds, "
-        "or the few records of a group in a mini-batch.",
+        "records that lack an attribute, or the few records of a group in a mini-batch.",
         "If the coordinator and all other sites collude, they can read this site's values.",
     ]
     if plan.aggregation.min_holders < FEWEST_SITES:
         warnings.append(
             f"The plan lowers min_holders to {plan.aggregation.min_holders}. The count, risk and "
             "gradient of a group that so few sites hold are not hidden."
+        )
+    if similar:
+        warnings.append(
+            f"This site approved {', '.join(similar)} with a roster that differs by one or two "
+            "sites. If the data is the same, subtracting the sums shows those sites' values."
         )
     usual = type(plan.evaluation)().min_cell
     if plan.evaluation.min_cell < usual:
@@ -99,13 +107,13 @@ def fingerprints(proposal: Proposal, own: Card | None = None) -> list[str]:
     return lines
 
 
-def briefing(proposal: Proposal, own: Card, data: SiteData) -> str:
+def briefing(proposal: Proposal, own: Card, data: SiteData, similar: Sequence[str]) -> str:
     rows = f"  {len(data.train):,} rows for training and {len(data.test):,} for testing."
     sections = [
         describe_plan(proposal.plan),
         ["This site's data", rows],
         _releases(proposal),
-        _warnings(proposal),
+        _warnings(proposal, similar),
         fingerprints(proposal, own),
     ]
     return "\n\n".join("\n".join(section) for section in sections)

@@ -40,6 +40,8 @@ def read_inputs(path: Path, plan: Plan, observer: Observer) -> Array:
     table = read_table(path, list(plan.data.features))
     reader = CellReader(table, plan.data)
     inputs, notes = _inputs(reader, plan.data, len(table))
+    if table.empty_rows:
+        notes.append(f"Rows that are empty get no prediction. There are {table.empty_rows:,}.")
     _finish(reader, table, notes, observer)
     return inputs
 

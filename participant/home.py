@@ -8,11 +8,11 @@ from fairness.settings import Settings
 from fairness.site_data import SiteData
 from federation import documents
 from federation.cards import FINGERPRINT_BYTES, Card
-from federation.documents import Hex32
+from federation.documents import Hex32, Name
 from federation.errors import InputError, RunError
 from federation.identity import create_home, load_identity, new_site
 from federation.observer import Observer
-from federation.proposal import Proposal
+from federation.proposal import FEWEST_SITES, Proposal
 from federation.storage import locked, read_file, write_file
 from participant.encoding import read_rows
 from participant.local_data import data_digest, site_data
@@ -29,6 +29,8 @@ class Approval(Settings):
     format: Literal[1] = 1
     proposal: Hex32
     number: int
+    plan: Name
+    roster: list[Hex32]
     data: str
     test: str | None
     data_digest: Hex32
@@ -49,7 +51,8 @@ class Home:
         self._approvals = path / "approvals"
 
     def run_folder(self, proposal_digest: bytes) -> SiteFolder:
-        return SiteFolder(self.path / "runs" / proposal_digest[:FINGERPRINT_BYTES].hex())
+        name = proposal_digest[:FINGERPRINT_BYTES].hex()
+        return SiteFolder(self.path / "runs" / name, self._approvals / f"{name}.answered")
 
     def load_data(
         self, proposal: Proposal, data: Path, test: Path | None, observer: Observer
@@ -73,6 +76,8 @@ class Home:
         approval = Approval(
             proposal=proposal.digest.hex(),
             number=1 + max((each.number for each in approvals.values()), default=0),
+            plan=proposal.plan.name,
+            roster=[card.identity_key for card in proposal.sites],
             data=str(data.absolute()),
             test=str(test.absolute()) if test else None,
             data_digest=data_digest(loaded),
@@ -88,6 +93,15 @@ class Home:
             folder.open_for(proposal)
             self._approvals.mkdir(exist_ok=True)
             documents.save(self._approvals / f"{folder.path.name}.json", approval)
+
+    def similar_rosters(self, proposal: Proposal) -> list[str]:
+        """Earlier studies whose sums, less this one's, would be those of one or two sites."""
+        roster = {card.identity_key for card in proposal.sites}
+        return [
+            approval.plan
+            for approval in self._all_approvals().values()
+            if 0 < len(roster.symmetric_difference(approval.roster)) < FEWEST_SITES
+        ]
 
     def approved(self, wanted: Proposal | None) -> tuple[Proposal, Approval]:
         """The given proposal if it is approved; without one, the one approved last."""

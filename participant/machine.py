@@ -14,16 +14,17 @@ from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from fairness.problem import Model
+from fairness import census
+from fairness.computation import Population, Query
 from fairness.site_data import SiteData
-from federation import holders, wire
+from federation import relay, wire
 from federation.errors import RunError, VerificationError
 from federation.generated import wire_pb2 as pb
 from federation.log_records import Record
 from federation.model_file import model_digest
 from federation.observer import Observer
 from federation.proposal import Proposal
-from federation.schedule import CENSUS_STEP, HOLDER_STEP, Schedule, Stage, Step
+from federation.schedule import Schedule, Stage, Step
 from federation.verifier import verify_log, verify_model
 from participant.store import Answered, SiteStore
 from secagg.errors import ProtocolError
@@ -135,30 +136,25 @@ class Site:
             return self._sent.reply  # after a reconnect: the same bytes, never a second vector
         masker.check_unused(broadcast.counter)
 
-        query = wire.parse(pb.Query, query_bytes)
-        step = self._allowed_step(query.step, query_digest)
-        arguments = wire.decode_arguments(step, query)
-        if step.index == CENSUS_STEP:
-            self._check_holders(broadcast)
-        lines, records = self._read_log(broadcast.log)
-        if self.log.head != broadcast.log_head:
-            raise ProtocolError("its log differs from the copy that this site holds")
-        if self.log.end is not None or not self.log.is_due(step.index):
-            raise ProtocolError(f"its log does not lead up to {step}")
-        self._keep_log(lines, records)
+        asked = wire.parse(pb.Query, query_bytes)
+        step = self._allowed_step(asked.step, query_digest)
+        population = self._check_relayed(step, broadcast)
+        query = Query(step.round, wire.decode_arguments(step, asked), population)
+        if objection := step.computation.objection(query):
+            raise ProtocolError(f"in {step}, {objection}")
+        self._follow_log(step, query, broadcast)
 
         # Stored before anything is computed, so that a restart cannot earn a second question.
-        evaluated = model_digest(Model.among(arguments)) if step.stage is Stage.EVALUATION else None
-        self._answered = Answered(step=step.index, query=query_digest.hex(), model=evaluated)
+        self._answered = Answered.of(step.index, query_digest, population)
         self._store.save_answered(self._answered)
-        vector = step.layout.encode(step.computation.site_step(self._data, arguments, step.round))
+        vector = step.layout.encode(step.computation.site_step(self._data, query))
         contribution = pb.Contribution(
             epoch=masker.epoch,
             counter=broadcast.counter,
             masked=masker.mask(vector, broadcast.counter, broadcast_digest),
         )
-        if step.index == HOLDER_STEP:
-            contribution.signature = holders.sign_contribution(
+        if step.is_relayed:
+            contribution.signature = relay.sign_contribution(
                 self._key, self._proposal, step, contribution
             )
         reply = pb.SiteMessage(contribution=contribution).SerializeToString()
@@ -178,19 +174,32 @@ class Site:
             raise ProtocolError(f"it asked for step {index}; the plan has {self._schedule[due]}")
         return self._schedule[index]
 
-    def _check_holders(self, broadcast: pb.Broadcast) -> None:
-        step = self._schedule[HOLDER_STEP]
-        aggregate = holders.add_relayed(self._proposal, step, broadcast.holder_evidence)
-        if objection := holders.objection(self._proposal, aggregate):
-            raise ProtocolError(f"it went on although {objection}")
+    def _check_relayed(self, step: Step, broadcast: pb.Broadcast) -> Population | None:
+        """Add up the sum before this one if it is relayed. Returns the census, once known."""
+        if step.index and (previous := self._schedule[step.index - 1]).is_relayed:
+            aggregate = relay.add_relayed(self._proposal, previous, broadcast.relayed)
+            if objection := relay.objection(self._proposal, previous, aggregate):
+                raise ProtocolError(f"it went on although {objection}")
+            if previous.stage is Stage.CENSUS:
+                return census.population(aggregate)
+        return self._answered.population if self._answered else None
+
+    def _follow_log(self, step: Step, query: Query, broadcast: pb.Broadcast) -> None:
+        lines, records = self._read_log(broadcast.log)
+        if self.log.head != broadcast.log_head:
+            raise ProtocolError("its log differs from the copy that this site holds")
+        if self.log.end is not None or not self.log.is_due(step.index):
+            raise ProtocolError(f"its log does not lead up to {step}")
+        if step.stage is Stage.EVALUATION and model_digest(query.model) != self.log.model:
+            raise ProtocolError("it asked to evaluate another model than its log names")
+        self._keep_log(lines, records)
 
     def _conclude(self, outcome: pb.Outcome) -> bytes:
         lines, records = self._read_log(outcome.log)
         model = verify_model(self._proposal, self.log, outcome.model_file or None)
-        if self.log.end is not None and self.log.end.stopped is None:
-            last, due = self._answered, (len(self._schedule) - 1, self.log.end.model)
-            if last is None or (last.step, last.model) != due:
-                raise ProtocolError("the final model is not the one that this site evaluated")
+        answered_all = self._answered and self._answered.step == len(self._schedule) - 1
+        if self.log.is_due(len(self._schedule)) and not answered_all:
+            raise ProtocolError("its log has sums that this site was never asked for")
         if model is not None:
             self._store.save_model(outcome.model_file)
         self._keep_log(lines, records)

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import Literal, Protocol, Self
 
+import numpy as np
+
+from fairness.computation import Population
 from fairness.settings import Settings
 from federation import documents
 from federation.documents import Hex32
@@ -11,12 +15,26 @@ from federation.run_folder import RunFolder
 
 
 class Answered(Settings):
-    """The last query that the site answered. `model` is set if it was an evaluation."""
+    """The last query that the site answered, and the census as the site added it up."""
 
     format: Literal[1] = 1
     step: int
     query: Hex32
-    model: Hex32 | None
+    records: int | None = None
+    group_counts: list[int] = []
+
+    @classmethod
+    def of(cls, step: int, query_digest: bytes, population: Population | None) -> Self:
+        if population is None:
+            return cls(step=step, query=query_digest.hex())
+        records, counts = population.records, population.group_counts.tolist()
+        return cls(step=step, query=query_digest.hex(), records=records, group_counts=counts)
+
+    @property
+    def population(self) -> Population | None:
+        if self.records is None:
+            return None
+        return Population(self.records, np.array(self.group_counts))
 
 
 class SiteStore(Protocol):
@@ -31,15 +49,22 @@ class SiteStore(Protocol):
     def save_model(self, file: bytes) -> None: ...
 
 
+@dataclass(frozen=True)
 class SiteFolder(RunFolder):
-    """The site's own run folder. Every write is synced before it returns."""
+    """The site's own run folder. Every write is synced before it returns.
+
+    `answered_file` lies outside it, so that moving the folder away resets no limit.
+    """
+
+    answered_file: Path
 
     def answered(self) -> Answered | None:
-        path = self.path / "answered.json"
-        return documents.load(Answered, path, "record of answers") if path.exists() else None
+        if not self.answered_file.exists():
+            return None
+        return documents.load(Answered, self.answered_file, "record of answers")
 
     def save_answered(self, answered: Answered) -> None:
-        documents.save(self.path / "answered.json", answered)
+        documents.save(self.answered_file, answered)
 
 
 @dataclass

@@ -34,8 +34,8 @@ class Table:
     """`row_numbers` count as a spreadsheet does, from 1 at the top of the file."""
 
     source: str
-    separator: str
     row_numbers: Array
+    empty_rows: int
     columns: Mapping[str, Column]
 
     def __len__(self) -> int:
@@ -112,10 +112,13 @@ def _read(file: TextIO, source: str, names: Sequence[str]) -> Table:
     places = _locate(header, names, source)
     width = max(place for place, cell in enumerate(header) if cell.strip()) + 1
     faults: list[str] = []
+    empty_rows = 0
 
     def rows() -> Iterator[tuple[int, list[str]]]:
+        nonlocal empty_rows
         for number, cells in records:
             if not any(map(str.strip, cells)) and (width > 1 or not cells):
+                empty_rows += 1
                 continue
             # A cell too many or too few shifts the rest into the wrong columns.
             if len(cells) < width or any(map(str.strip, cells[len(header) :])):
@@ -141,4 +144,4 @@ def _read(file: TextIO, source: str, names: Sequence[str]) -> Table:
         name: Column(list(seen), np.concatenate(parts))
         for name, seen, parts in zip(names, distinct, positions, strict=True)
     }
-    return Table(source, separator, np.array(numbers, np.int64), columns)
+    return Table(source, np.array(numbers, np.int64), empty_rows, columns)

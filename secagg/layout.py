@@ -5,6 +5,7 @@ wide lane starts with the check word and the counts of saturated and non-finite 
 """
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +28,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Aggregate:
-    """The decoded sum over all sites."""
+    """The decoded sum over all sites. If any value was not finite, `arrays` is noise."""
 
     arrays: Mapping[str, NDArray[Any]]
     losses: Losses
@@ -77,6 +78,10 @@ class Layout:
         for slot, place in self._places:
             words = vector.lane(slot.encoding.bits)[place]
             losses += slot.encoding.encode(arrays[slot.name].reshape(-1), words)
+        if losses.non_finite:
+            # Otherwise a model that overflows at all sites but one would leave only that
+            # site's values in the sum. The run stops on this count, so nothing is lost.
+            vector.buffer[:] = np.frombuffer(os.urandom(self.nbytes), np.uint8)
         vector.wide[:_HEADER_WORDS] = (1, losses.saturated, losses.non_finite)
         return vector
 

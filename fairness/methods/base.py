@@ -1,16 +1,15 @@
 """What a training method provides. Masking, logging and resuming come with it."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Generic, TypeVar
 
 from pydantic import Field as Constraint
 
-from fairness.census import Population
-from fairness.fields import Argument, Array, Arrays, Field
-from fairness.problem import Loss, Problem
+from fairness.computation import Computation, Population
+from fairness.fields import Argument, Array, Arrays
+from fairness.problem import Loss, Model, Problem
 from fairness.settings import Settings
-from fairness.site_data import SiteData
 
 
 class MethodSettings(Settings):
@@ -44,34 +43,26 @@ SettingsT = TypeVar("SettingsT", bound=MethodSettings)
 StateT = TypeVar("StateT", bound=ServerState)
 
 
-class Method(ABC, Generic[SettingsT, StateT]):
+class Method(Computation, Generic[SettingsT, StateT]):
     """A site step and a server step. The server step never sees one site's values."""
 
     settings_type: ClassVar[type[MethodSettings]]
     state_type: ClassVar[type[ServerState]]
 
     def __init__(self, settings: SettingsT, problem: Problem) -> None:
+        super().__init__(problem)
         self.settings = settings
-        self.problem = problem
 
     @property
-    @abstractmethod
     def arguments(self) -> tuple[Argument, ...]:
-        """What a round's query carries: `Model.arguments` and the method's own."""
-
-    @property
-    @abstractmethod
-    def fields(self) -> tuple[Field, ...]: ...
+        """The model. A method adds what its `broadcast` returns."""
+        return Model.arguments(self.problem)
 
     @abstractmethod
     def start(self, parameters: Array, population: Population) -> StateT: ...
 
-    @abstractmethod
-    def broadcast(self, state: StateT, population: Population) -> Arrays:
-        """The method's own arguments for the next round."""
-
-    @abstractmethod
-    def site_step(self, data: SiteData, arguments: Arrays, round_number: int) -> Arrays: ...
+    def broadcast(self, state: StateT) -> Arrays:
+        return {}
 
     @abstractmethod
     def server_step(

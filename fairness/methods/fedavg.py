@@ -10,17 +10,17 @@ from dataclasses import replace
 import numpy as np
 
 from fairness import groups, optimisers
-from fairness.census import Population
-from fairness.fields import Argument, Array, Arrays, Field, Kind
+from fairness.computation import Population, Query
+from fairness.fields import Array, Arrays, Field, Kind
 from fairness.methods.base import Method, MethodSettings, RoundFigures, ServerState
-from fairness.problem import Model
 from fairness.settings import NonNegative, Positive, PositiveInt
 from fairness.site_data import SiteData
 
 
 class FedAvgSettings(MethodSettings):
     learning_rate: Positive = 0.1
-    weight_decay: NonNegative = 1e-4
+    # Off by default: local decay makes the sum depend on each site's number of steps.
+    weight_decay: NonNegative = 0.0
     batch_size: PositiveInt = 100
     local_epochs: PositiveInt = 1
 
@@ -28,10 +28,6 @@ class FedAvgSettings(MethodSettings):
 class FedAvg(Method[FedAvgSettings, ServerState]):
     settings_type = FedAvgSettings
     state_type = ServerState
-
-    @property
-    def arguments(self) -> tuple[Argument, ...]:
-        return *Model.arguments(self.problem), Argument("records", (1,), "<i8")
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -42,14 +38,11 @@ class FedAvg(Method[FedAvgSettings, ServerState]):
     def start(self, parameters: Array, population: Population) -> ServerState:
         return ServerState(parameters)
 
-    def broadcast(self, state: ServerState, population: Population) -> Arrays:
-        return {"records": np.array([population.records])}
-
-    def site_step(self, data: SiteData, arguments: Arrays, round_number: int) -> Arrays:
-        settings, rows, shared = self.settings, data.train, Model.among(arguments)
+    def site_step(self, data: SiteData, query: Query) -> Arrays:
+        settings, rows, shared = self.settings, data.train, query.model
         losses, _ = data.train_learner.score(shared, rows.labels)
-        rate = settings.learning_rate * optimisers.cosine(round_number, settings.rounds)
-        rng, local = data.rng(round_number), shared
+        rate = settings.learning_rate * optimisers.cosine(query.round, settings.rounds)
+        rng, local = data.rng(query.round), shared
         for _ in range(settings.local_epochs):
             order = rng.permutation(len(rows))
             for start in range(0, len(rows), settings.batch_size):
@@ -59,7 +52,7 @@ class FedAvg(Method[FedAvgSettings, ServerState]):
                 gradient, _ = data.train_learner.gradient(local, batch, rows.labels[batch], weights)
                 gradient += settings.weight_decay * local.parameters
                 local = replace(local, parameters=local.parameters - rate * gradient)
-        share = len(rows) / max(int(arguments["records"][0]), 1)
+        share = len(rows) / query.population.records
         return {
             "update": share * (local.parameters - shared.parameters),
             **groups.risk_sums(self.problem, rows.groups, losses),

@@ -18,14 +18,14 @@ from pydantic import Field as Constraint
 from pydantic import model_validator
 
 from fairness import groups, optimisers
-from fairness.census import Population
+from fairness.computation import Population, Query
 from fairness.fields import Argument, Array, Arrays, Field, Kind
 from fairness.methods.base import Method, MethodSettings, RoundFigures, ServerState
-from fairness.problem import Model
 from fairness.settings import NonNegative, Positive, PositiveInt
 from fairness.site_data import SiteData
 
 _PRINTED_DEFAULTS = {"learning_rate": 0.1, "adversary_rate": 0.1, "weight_decay": 0.0}
+_ROUNDING = 1e-6
 
 
 class FedMinMaxSettings(MethodSettings):
@@ -63,11 +63,7 @@ class FedMinMax(Method[FedMinMaxSettings, FedMinMaxState]):
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
-        return (
-            *Model.arguments(self.problem),
-            Argument("importance", (self.problem.groups,)),
-            Argument("records", (1,), "<i8"),
-        )
+        return *super().arguments, Argument("weights", (self.problem.groups,))
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -88,25 +84,30 @@ class FedMinMax(Method[FedMinMaxSettings, FedMinMaxState]):
             mean_iterate=np.zeros(len(parameters) if printed else 0),
         )
 
-    def broadcast(self, state: FedMinMaxState, population: Population) -> Arrays:
-        """Line 3: each group's weight over its share of the records."""
-        counts = population.group_counts
-        importance = state.weights * counts.sum() / np.maximum(counts, 1)
-        return {"importance": importance, "records": np.array([population.records])}
+    def broadcast(self, state: FedMinMaxState) -> Arrays:
+        return {"weights": state.weights}
 
-    def site_step(self, data: SiteData, arguments: Arrays, round_number: int) -> Arrays:
-        """Lines 6 and 7, already scaled by the n_k / n of line 9."""
-        records = max(int(arguments["records"][0]), 1)
+    def objection(self, query: Query) -> str | None:
+        """Weights of zero, or huge ones, would single out the sites that hold some group."""
+        weights, counts = query.arrays["weights"], query.population.group_counts
+        floor = np.minimum(self.settings.min_weight, counts / counts.sum()) * (1 - _ROUNDING)
+        if (weights < floor).any() or abs(weights[counts > 0].sum() - 1) > _ROUNDING:
+            return "the groups' weights do not sum to 1, or one is below min_weight"
+        return None
+
+    def site_step(self, data: SiteData, query: Query) -> Arrays:
+        """Lines 3, 6 and 7, already scaled by the n_k / n of line 9."""
+        records, counts = query.population.records, query.population.group_counts
+        importance = query.arrays["weights"] * counts.sum() / np.maximum(counts, 1)
         size = min(self.settings.batch_size or records, records)
         batch, labels, members = None, data.train.labels, data.train.groups
         if size < records:
             # The same rate everywhere makes each site's batch proportional to its size.
-            batch = np.flatnonzero(data.rng(round_number).random(len(labels)) < size / records)
+            batch = np.flatnonzero(data.rng(query.round).random(len(labels)) < size / records)
             labels, members = labels[batch], members[batch]
         # NO_GROUP indexes the last place: such a record keeps the neutral importance 1.
-        weights = np.append(arguments["importance"], 1.0)[members] / size
-        model = Model.among(arguments)
-        gradient, losses = data.train_learner.gradient(model, batch, labels, weights)
+        weights = np.append(importance, 1.0)[members] / size
+        gradient, losses = data.train_learner.gradient(query.model, batch, labels, weights)
         return {"gradient": gradient, **groups.risk_sums(self.problem, members, losses)}
 
     def server_step(

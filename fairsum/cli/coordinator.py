@@ -57,6 +57,7 @@ def propose(
     identity, dialled = load_identity(home, "coordinator"), _address(address, "--address")
     cards = [documents.load(Card, path, "card") for path in card]
     made = proposal.propose(identity, load_plan(plan_file), cards, dialled)
+    made.real_address()
     if out.exists():
         raise InputError(f"{out} exists, and its run may need it to resume. Name a new file.")
     out.parent.mkdir(parents=True, exist_ok=True)

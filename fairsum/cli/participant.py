@@ -52,7 +52,7 @@ def approve(
 
     site, proposal = Home(home), load_proposal(proposal_file)
     loaded = site.load_data(proposal, data, test, Notices())
-    result(briefing(proposal, site.identity.card, loaded))
+    result(briefing(proposal, site.identity.card, loaded, site.similar_rosters(proposal)))
     if not yes and not _confirmed():
         raise RunError("Not approved. To approve without the question, add --yes.")
     site.approve(proposal, data, test, loaded)

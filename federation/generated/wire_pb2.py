@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66\x65\x64\x65ration/generated/wire.proto\x12\nfairsum.v1\"\x8a\x02\n\x0bSiteMessage\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x11.fairsum.v1.HelloH\x00\x12\"\n\x05nonce\x18\x02 \x01(\x0b\x32\x11.fairsum.v1.NonceH\x00\x12)\n\tkey_offer\x18\x03 \x01(\x0b\x32\x14.fairsum.v1.KeyOfferH\x00\x12\x30\n\x0c\x63ontribution\x18\x04 \x01(\x0b\x32\x18.fairsum.v1.ContributionH\x00\x12&\n\x07refusal\x18\x05 \x01(\x0b\x32\x13.fairsum.v1.RefusalH\x00\x12&\n\x07receipt\x18\x06 \x01(\x0b\x32\x13.fairsum.v1.ReceiptH\x00\x42\x06\n\x04\x62ody\"\x9d\x02\n\x12\x43oordinatorMessage\x12,\n\ninvitation\x18\x01 \x01(\x0b\x32\x16.fairsum.v1.InvitationH\x00\x12$\n\x06nonces\x18\x02 \x01(\x0b\x32\x12.fairsum.v1.NoncesH\x00\x12+\n\nkey_offers\x18\x03 \x01(\x0b\x32\x15.fairsum.v1.KeyOffersH\x00\x12*\n\tbroadcast\x18\x04 \x01(\x0b\x32\x15.fairsum.v1.BroadcastH\x00\x12&\n\x07outcome\x18\x05 \x01(\x0b\x32\x13.fairsum.v1.OutcomeH\x00\x12*\n\trejection\x18\x06 \x01(\x0b\x32\x15.fairsum.v1.RejectionH\x00\x42\x06\n\x04\x62ody\"]\n\x05Hello\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x17\n\x0fproposal_digest\x18\x02 \x01(\x0c\x12\r\n\x05\x65poch\x18\x03 \x01(\x0c\x12\x12\n\nlog_length\x18\x04 \x01(\x04\"\x1d\n\nInvitation\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x04\"\'\n\x05Nonce\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x04\x12\r\n\x05nonce\x18\x02 \x01(\x0c\"\x18\n\x06Nonces\x12\x0e\n\x06nonces\x18\x01 \x03(\x0c\"@\n\x08KeyOffer\x12\r\n\x05\x65poch\x18\x01 \x01(\x0c\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"1\n\tKeyOffers\x12$\n\x06offers\x18\x01 \x03(\x0b\x32\x14.fairsum.v1.KeyOffer\"0\n\nLogExcerpt\x12\x13\n\x0b\x66irst_index\x18\x01 \x01(\x04\x12\r\n\x05lines\x18\x02 \x03(\x0c\"\xa4\x01\n\tBroadcast\x12\r\n\x05\x65poch\x18\x01 \x01(\x0c\x12\x0f\n\x07\x63ounter\x18\x02 \x01(\x04\x12\r\n\x05query\x18\x03 \x01(\x0c\x12\x10\n\x08log_head\x18\x04 \x01(\x0c\x12#\n\x03log\x18\x05 \x01(\x0b\x32\x16.fairsum.v1.LogExcerpt\x12\x31\n\x0fholder_evidence\x18\x06 \x03(\x0b\x32\x18.fairsum.v1.Contribution\"8\n\x05Query\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12!\n\x06\x61rrays\x18\x02 \x03(\x0b\x32\x11.fairsum.v1.Array\"#\n\x05\x41rray\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"Q\n\x0c\x43ontribution\x12\r\n\x05\x65poch\x18\x01 \x01(\x0c\x12\x0f\n\x07\x63ounter\x18\x02 \x01(\x04\x12\x0e\n\x06masked\x18\x03 \x01(\x0c\x12\x11\n\tsignature\x18\x04 \x01(\x0c\"\x84\x01\n\x07Refusal\x12*\n\x06reason\x18\x01 \x01(\x0e\x32\x1a.fairsum.v1.Refusal.Reason\"M\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n\x0fREASON_PROTOCOL\x10\x01\x12\x16\n\x12REASON_LOCAL_FAULT\x10\x02\"B\n\x07Outcome\x12#\n\x03log\x18\x01 \x01(\x0b\x32\x16.fairsum.v1.LogExcerpt\x12\x12\n\nmodel_file\x18\x02 \x01(\x0c\"\t\n\x07Receipt\"\xcf\x01\n\tRejection\x12,\n\x06reason\x18\x01 \x01(\x0e\x32\x1c.fairsum.v1.Rejection.Reason\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\"z\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n\x0eREASON_VERSION\x10\x01\x12\x19\n\x15REASON_OTHER_PROPOSAL\x10\x02\x12\x13\n\x0fREASON_PROTOCOL\x10\x03\x12\x14\n\x10REASON_LOG_AHEAD\x10\x04\x32Q\n\nFederation\x12\x43\n\x04Join\x12\x17.fairsum.v1.SiteMessage\x1a\x1e.fairsum.v1.CoordinatorMessage(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66\x65\x64\x65ration/generated/wire.proto\x12\nfairsum.v1\"\x8a\x02\n\x0bSiteMessage\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x11.fairsum.v1.HelloH\x00\x12\"\n\x05nonce\x18\x02 \x01(\x0b\x32\x11.fairsum.v1.NonceH\x00\x12)\n\tkey_offer\x18\x03 \x01(\x0b\x32\x14.fairsum.v1.KeyOfferH\x00\x12\x30\n\x0c\x63ontribution\x18\x04 \x01(\x0b\x32\x18.fairsum.v1.ContributionH\x00\x12&\n\x07refusal\x18\x05 \x01(\x0b\x32\x13.fairsum.v1.RefusalH\x00\x12&\n\x07receipt\x18\x06 \x01(\x0b\x32\x13.fairsum.v1.ReceiptH\x00\x42\x06\n\x04\x62ody\"\x9d\x02\n\x12\x43oordinatorMessage\x12,\n\ninvitation\x18\x01 \x01(\x0b\x32\x16.fairsum.v1.InvitationH\x00\x12$\n\x06nonces\x18\x02 \x01(\x0b\x32\x12.fairsum.v1.NoncesH\x00\x12+\n\nkey_offers\x18\x03 \x01(\x0b\x32\x15.fairsum.v1.KeyOffersH\x00\x12*\n\tbroadcast\x18\x04 \x01(\x0b\x32\x15.fairsum.v1.BroadcastH\x00\x12&\n\x07outcome\x18\x05 \x01(\x0b\x32\x13.fairsum.v1.OutcomeH\x00\x12*\n\trejection\x18\x06 \x01(\x0b\x32\x15.fairsum.v1.RejectionH\x00\x42\x06\n\x04\x62ody\"]\n\x05Hello\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x17\n\x0fproposal_digest\x18\x02 \x01(\x0c\x12\r\n\x05\x65poch\x18\x03 \x01(\x0c\x12\x12\n\nlog_length\x18\x04 \x01(\x04\"\x1d\n\nInvitation\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x04\"\'\n\x05Nonce\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x04\x12\r\n\x05nonce\x18\x02 \x01(\x0c\"\x18\n\x06Nonces\x12\x0e\n\x06nonces\x18\x01 \x03(\x0c\"@\n\x08KeyOffer\x12\r\n\x05\x65poch\x18\x01 \x01(\x0c\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"1\n\tKeyOffers\x12$\n\x06offers\x18\x01 \x03(\x0b\x32\x14.fairsum.v1.KeyOffer\"0\n\nLogExcerpt\x12\x13\n\x0b\x66irst_index\x18\x01 \x01(\x04\x12\r\n\x05lines\x18\x02 \x03(\x0c\"\x9c\x01\n\tBroadcast\x12\r\n\x05\x65poch\x18\x01 \x01(\x0c\x12\x0f\n\x07\x63ounter\x18\x02 \x01(\x04\x12\r\n\x05query\x18\x03 \x01(\x0c\x12\x10\n\x08log_head\x18\x04 \x01(\x0c\x12#\n\x03log\x18\x05 \x01(\x0b\x32\x16.fairsum.v1.LogExcerpt\x12)\n\x07relayed\x18\x06 \x03(\x0b\x32\x18.fairsum.v1.Contribution\"8\n\x05Query\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12!\n\x06\x61rrays\x18\x02 \x03(\x0b\x32\x11.fairsum.v1.Array\"#\n\x05\x41rray\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"Q\n\x0c\x43ontribution\x12\r\n\x05\x65poch\x18\x01 \x01(\x0c\x12\x0f\n\x07\x63ounter\x18\x02 \x01(\x04\x12\x0e\n\x06masked\x18\x03 \x01(\x0c\x12\x11\n\tsignature\x18\x04 \x01(\x0c\"\x84\x01\n\x07Refusal\x12*\n\x06reason\x18\x01 \x01(\x0e\x32\x1a.fairsum.v1.Refusal.Reason\"M\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n\x0fREASON_PROTOCOL\x10\x01\x12\x16\n\x12REASON_LOCAL_FAULT\x10\x02\"B\n\x07Outcome\x12#\n\x03log\x18\x01 \x01(\x0b\x32\x16.fairsum.v1.LogExcerpt\x12\x12\n\nmodel_file\x18\x02 \x01(\x0c\"\t\n\x07Receipt\"\xcf\x01\n\tRejection\x12,\n\x06reason\x18\x01 \x01(\x0e\x32\x1c.fairsum.v1.Rejection.Reason\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\"z\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n\x0eREASON_VERSION\x10\x01\x12\x19\n\x15REASON_OTHER_PROPOSAL\x10\x02\x12\x13\n\x0fREASON_PROTOCOL\x10\x03\x12\x14\n\x10REASON_LOG_AHEAD\x10\x04\x32Q\n\nFederation\x12\x43\n\x04Join\x12\x17.fairsum.v1.SiteMessage\x1a\x1e.fairsum.v1.CoordinatorMessage(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,25 +50,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LOGEXCERPT']._serialized_start=914
   _globals['_LOGEXCERPT']._serialized_end=962
   _globals['_BROADCAST']._serialized_start=965
-  _globals['_BROADCAST']._serialized_end=1129
-  _globals['_QUERY']._serialized_start=1131
-  _globals['_QUERY']._serialized_end=1187
-  _globals['_ARRAY']._serialized_start=1189
-  _globals['_ARRAY']._serialized_end=1224
-  _globals['_CONTRIBUTION']._serialized_start=1226
-  _globals['_CONTRIBUTION']._serialized_end=1307
-  _globals['_REFUSAL']._serialized_start=1310
-  _globals['_REFUSAL']._serialized_end=1442
-  _globals['_REFUSAL_REASON']._serialized_start=1365
-  _globals['_REFUSAL_REASON']._serialized_end=1442
-  _globals['_OUTCOME']._serialized_start=1444
-  _globals['_OUTCOME']._serialized_end=1510
-  _globals['_RECEIPT']._serialized_start=1512
-  _globals['_RECEIPT']._serialized_end=1521
-  _globals['_REJECTION']._serialized_start=1524
-  _globals['_REJECTION']._serialized_end=1731
-  _globals['_REJECTION_REASON']._serialized_start=1609
-  _globals['_REJECTION_REASON']._serialized_end=1731
-  _globals['_FEDERATION']._serialized_start=1733
-  _globals['_FEDERATION']._serialized_end=1814
+  _globals['_BROADCAST']._serialized_end=1121
+  _globals['_QUERY']._serialized_start=1123
+  _globals['_QUERY']._serialized_end=1179
+  _globals['_ARRAY']._serialized_start=1181
+  _globals['_ARRAY']._serialized_end=1216
+  _globals['_CONTRIBUTION']._serialized_start=1218
+  _globals['_CONTRIBUTION']._serialized_end=1299
+  _globals['_REFUSAL']._serialized_start=1302
+  _globals['_REFUSAL']._serialized_end=1434
+  _globals['_REFUSAL_REASON']._serialized_start=1357
+  _globals['_REFUSAL_REASON']._serialized_end=1434
+  _globals['_OUTCOME']._serialized_start=1436
+  _globals['_OUTCOME']._serialized_end=1502
+  _globals['_RECEIPT']._serialized_start=1504
+  _globals['_RECEIPT']._serialized_end=1513
+  _globals['_REJECTION']._serialized_start=1516
+  _globals['_REJECTION']._serialized_end=1723
+  _globals['_REJECTION_REASON']._serialized_start=1601
+  _globals['_REJECTION_REASON']._serialized_end=1723
+  _globals['_FEDERATION']._serialized_start=1725
+  _globals['_FEDERATION']._serialized_end=1806
 # @@protoc_insertion_point(module_scope)

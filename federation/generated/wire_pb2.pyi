@@ -96,20 +96,20 @@ class LogExcerpt(_message.Message):
     def __init__(self, first_index: _Optional[int] = ..., lines: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Broadcast(_message.Message):
-    __slots__ = ("epoch", "counter", "query", "log_head", "log", "holder_evidence")
+    __slots__ = ("epoch", "counter", "query", "log_head", "log", "relayed")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     COUNTER_FIELD_NUMBER: _ClassVar[int]
     QUERY_FIELD_NUMBER: _ClassVar[int]
     LOG_HEAD_FIELD_NUMBER: _ClassVar[int]
     LOG_FIELD_NUMBER: _ClassVar[int]
-    HOLDER_EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    RELAYED_FIELD_NUMBER: _ClassVar[int]
     epoch: bytes
     counter: int
     query: bytes
     log_head: bytes
     log: LogExcerpt
-    holder_evidence: _containers.RepeatedCompositeFieldContainer[Contribution]
-    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., query: _Optional[bytes] = ..., log_head: _Optional[bytes] = ..., log: _Optional[_Union[LogExcerpt, _Mapping]] = ..., holder_evidence: _Optional[_Iterable[_Union[Contribution, _Mapping]]] = ...) -> None: ...
+    relayed: _containers.RepeatedCompositeFieldContainer[Contribution]
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., query: _Optional[bytes] = ..., log_head: _Optional[bytes] = ..., log: _Optional[_Union[LogExcerpt, _Mapping]] = ..., relayed: _Optional[_Iterable[_Union[Contribution, _Mapping]]] = ...) -> None: ...
 
 class Query(_message.Message):
     __slots__ = ("step", "arrays")

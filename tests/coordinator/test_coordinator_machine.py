@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fairness.census import Census
 from fairness.methods.fedminmax import FedMinMax
 from federation.errors import InputError, RunError
 from federation.generated import wire_pb2 as pb
@@ -123,9 +124,9 @@ def test_a_lost_checkpoint_is_a_clear_error(federation, damage):
 def test_a_non_finite_update_stops_the_run_and_keeps_the_last_good_model(federation, monkeypatch):
     honest = FedMinMax.site_step
 
-    def faulty(self, data, arguments, round_number):
-        values = honest(self, data, arguments, round_number)
-        if data is federation.data[1] and round_number == 4:
+    def faulty(self, data, query):
+        values = honest(self, data, query)
+        if data is federation.data[1] and query.round == 4:
             values["gradient"][0] = np.nan
         return values
 
@@ -136,6 +137,17 @@ def test_a_non_finite_update_stops_the_run_and_keeps_the_last_good_model(federat
     # Round 3 computed finite values from the model of round 2.
     assert model_digest(run.model()) == logged(federation, "round")[1]["model"]
     assert federation.stores[0].model_file == federation.folder.model_bytes()
+
+
+def test_an_impossible_census_stops_the_run(federation, monkeypatch):
+    honest, nobody = Census.site_step, {"group_count": np.zeros(2, int)}
+    monkeypatch.setattr(Census, "site_step", lambda *given: honest(*given) | nobody)
+    assert "census are impossible" in federation.complete().log.end.stopped
+
+
+def test_a_finished_folder_keeps_no_exact_counts(federation):
+    federation.complete()
+    assert not (federation.folder.path / "checkpoint.safetensors").exists()
 
 
 def test_saturation_is_logged_and_counts_stay_exact(tmp_path):

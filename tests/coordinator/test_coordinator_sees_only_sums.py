@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from coordinator.machine import Coordinator
+from fairness.computation import Query
 from federation import wire
 from federation.generated import wire_pb2 as pb
 from federation.schedule import Schedule
@@ -78,6 +79,7 @@ def test_no_count_risk_or_gradient_of_a_site_reaches_the_coordinator(
     for site, raw in received.items():
         home = Home(real.homes[site])
         data = home.approved_data(*home.approved(None))
+        answered = home.run_folder(real.proposal.digest).answered()
         messages = [pb.SiteMessage.FromString(each) for each in raw]
         kinds = [message.WhichOneof("body") for message in messages]
         assert kinds == ["hello", "nonce", "key_offer", *["contribution"] * 7, "receipt"]
@@ -86,9 +88,8 @@ def test_no_count_risk_or_gradient_of_a_site_reaches_the_coordinator(
         for contribution in (message.contribution for message in messages[3:-1]):
             query = queries[contribution.counter]
             step = schedule[query.step]
-            values = step.computation.site_step(
-                data, wire.decode_arguments(step, query), step.round
-            )
+            arguments, population = wire.decode_arguments(step, query), answered.population
+            values = step.computation.site_step(data, Query(step.round, arguments, population))
             plain = step.layout.encode(values)
             masked = step.layout.view(np.frombuffer(contribution.masked, np.uint8))
             assert not any(spelling in everything for spelling in spellings(values, plain))

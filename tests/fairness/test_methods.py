@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairness import optimisers
+from fairness.computation import Population, Query
 from fairness.methods import METHODS
 from tests.support import study
 from tests.support.federation import Federation
@@ -22,7 +23,7 @@ for row in RECORDS[5:20]:
 
 SPLITS = {
     "one site": [RECORDS],
-    "uneven": [RECORDS[:30], RECORDS[30:100], RECORDS[100:]],
+    "uneven": [RECORDS[:45], RECORDS[45:100], RECORDS[100:]],
     "one group a site": [
         [row for row in RECORDS if (row["sex"] == "F") == female][start::3]
         for female in (True, False)
@@ -121,13 +122,13 @@ def test_default_fedminmax_equals_centralised_adam(tmp_path, split, model):
 
 def test_fedavg_is_the_size_weighted_mean_of_local_models(tmp_path):
     method = {"name": "fedavg", "rounds": 3, "local_epochs": 4, "batch_size": 300}
-    plan = study.plan(method=method)
+    plan = study.plan(method=method | {"weight_decay": 0.01})
     pooled = Pooled(plan)
     for rate in (0.1, 0.075, 0.025):
         mean = 0
-        for rows in (slice(0, 30), slice(30, 100), slice(100, 300)):
+        for rows in (slice(0, 45), slice(45, 100), slice(100, 300)):
             local = copy.deepcopy(pooled.net)
-            optimiser = torch.optim.SGD(local.parameters(), rate, weight_decay=1e-4)
+            optimiser = torch.optim.SGD(local.parameters(), rate, weight_decay=0.01)
             for _ in range(4):
                 optimiser.zero_grad()
                 pooled.losses(local)[rows].mean().backward()
@@ -160,14 +161,17 @@ def test_mini_batch_gradient_is_unbiased():
         "parameters": full.model.initial(full.problem.inputs, 2, np.random.default_rng(0)),
         "input_mean": np.zeros(2, np.float32),
         "input_scale": np.ones(2, np.float32),
-        "importance": np.array([2.0, 0.5]),
-        "records": np.array([600]),  # this site has half of all rows
+        "weights": np.array([0.6, 0.4]),
     }
+    everyone = Population(600, np.array([180, 400]))  # this site has half of all rows
     exact, method = (METHODS["fedminmax"](p.method, p.problem) for p in (full, sampled))
-    draws = [method.site_step(data, arguments, number) for number in range(1000)]
+    draws = [method.site_step(data, Query(number, arguments, everyone)) for number in range(1000)]
     assert np.mean([draw["group_count"].sum() for draw in draws]) == pytest.approx(29, abs=0.5)
     mean = np.mean([draw["gradient"] for draw in draws], axis=0)
-    assert np.abs(mean - exact.site_step(data, arguments, 1)["gradient"]).max() < 0.005
+    assert (
+        np.abs(mean - exact.site_step(data, Query(1, arguments, everyone))["gradient"]).max()
+        < 0.005
+    )
 
 
 def test_a_group_that_nobody_holds_is_left_out(tmp_path):

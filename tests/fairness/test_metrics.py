@@ -112,6 +112,15 @@ def test_one_small_cell_leaves_the_figures_by_attribute_standing():
     assert rows["f", "a"].false_positive_rate == 0.5
 
 
+@pytest.mark.parametrize("wrong", [0, 1])
+def test_whether_a_rate_is_withheld_does_not_tell_11_of_12_from_12_of_12(wrong):
+    counts = np.zeros(SHAPE, int)
+    counts[:2, 0] = 40
+    counts[0, 0, 1] = wrong, 12 - wrong
+    row = next(row for row in published(counts) if row.group == {"sex": "f", "y": "1"})
+    assert (row.count, row.accuracy) == (12, None)
+
+
 def test_small_values_join_each_other_before_a_large_one():
     counts = np.array([[500, 300], [20, 6], [0, 0], [30, 7], [90, 80]])
     assert merge_small(counts, 11) == [[0], [1, 3], [2], [4]]

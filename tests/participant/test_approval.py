@@ -1,5 +1,6 @@
 import io
 import json
+from datetime import timedelta
 
 import pytest
 
@@ -31,6 +32,22 @@ def test_approve_warns_of_lowered_protections(fairsum, tmp_path):
     text = Deployment(fairsum, tmp_path, lowered).approve(0).out
     assert "lowers min_holders to 1" in text
     assert "lowers min_cell from 11" in text
+
+
+def test_approve_warns_of_an_earlier_roster_that_differs_by_one_site(fairsum, study_at, tmp_path):
+    study_at.approve(0)
+    fairsum("participant", "init", tmp_path / "d", "--name", "site d")
+    study_at.propose(tmp_path / "four.json", [*study_at.homes, tmp_path / "d"])
+    assert "This site approved small" in study_at.approve(0, tmp_path / "four.json").out
+    assert "This site approved" not in study_at.approve(1, tmp_path / "four.json").out
+
+
+def test_an_expired_certificate_is_named(fairsum, study_at, tmp_path, monkeypatch):
+    monkeypatch.setattr("federation.identity._VALIDITY", timedelta(hours=-1))
+    fairsum("participant", "init", tmp_path / "d", "--name", "site d")
+    outcome = study_at.propose(tmp_path / "four.json", [*study_at.homes, tmp_path / "d"])
+    assert outcome.code == 2
+    assert "The certificate of 'site d' is valid from" in outcome.err
 
 
 @pytest.mark.parametrize(("answer", "code"), [("y\n", 0), ("n\n", 1), ("\n", 1), ("", 1)])
@@ -111,7 +128,8 @@ def test_agent_refuses_changed_data_without_quoting_it(fairsum, study_at):
 def test_data_cannot_be_swapped_once_the_run_has_begun(study_at):
     study_at.approve(0)
     folder = Home(study_at.homes[0]).run_folder(study_at.proposal.digest)
-    folder.save_answered(Answered(step=0, query="0" * 64, model=None))
+    folder.save_answered(Answered(step=0, query="0" * 64))
+    folder.path.rename(study_at.folder / "handed-to-an-auditor")
     assert study_at.approve(0).code == 0
     study.write_csv(study_at.data[0], study.records(200))
     assert "cannot change during a run" in study_at.approve(0).err

@@ -100,10 +100,12 @@ def test_log1p_is_applied_before_scaling(tmp_path):
     assert read(tmp_path, CLEAN, plan).inputs[0, 0] == pytest.approx(0.5)
 
 
-def test_prediction_keeps_a_row_whose_features_are_all_missing(tmp_path):
+def test_prediction_says_that_it_skips_empty_rows(tmp_path):
     path = tmp_path / "rows.csv"
-    path.write_text("age,dose,ward\n25,5,north\n,,\n30,6,east\n")
-    assert read_inputs(path, PLAN, Observer())[:, -3:].tolist() == [[0] * 3, [1] * 3, [0] * 3]
+    path.write_text("age,dose,ward\n25,5,north\n,,\n?,,\n")
+    notes = Notes()
+    assert read_inputs(path, PLAN, notes)[:, -3:].tolist() == [[0] * 3, [1] * 3]
+    assert "empty get no prediction. There are 1." in notes.texts[0]
 
 
 def test_hold_out_of_a_record_does_not_depend_on_the_others():

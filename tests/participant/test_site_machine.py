@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from federation import holders
+from federation import relay
 from federation.generated import wire_pb2 as pb
 from federation.log_records import Interruption
 from participant.machine import Site
+from participant.store import MemoryStore
 from secagg.errors import ProtocolError
 from tests.support import study
 from tests.support.federation import Federation, altering, change_model, recording
@@ -103,6 +104,23 @@ def test_site_answers_only_the_query_that_the_plan_has_next(federation, change, 
         send(federation, sent)
 
 
+@pytest.mark.parametrize("weights", [[0, 0], [1, 0], [1e12, 0.5], [1.5, -0.5]])
+def test_site_refuses_weights_that_would_single_out_a_group(federation, weights):
+    federation.advance_to(3)
+    sent, data = federation.intercept(), np.array(weights, float).tobytes()
+    with_query(sent.broadcast, lambda query: setattr(query.arrays[3], "data", data))
+    with pytest.raises(ProtocolError, match="weights do not sum to 1, or one is below"):
+        send(federation, sent)
+
+
+def test_site_refuses_the_outcome_of_a_run_that_it_had_no_part_in(federation):
+    federation.complete()
+    federation.stores[0] = MemoryStore()
+    federation.restart_site(0)
+    with pytest.raises(ProtocolError, match="never asked for"):
+        federation.transport.drain()
+
+
 def test_site_refuses_more_sums_than_the_plan_allows(federation):
     federation.advance_to(6)
     message = federation.intercept()
@@ -124,10 +142,10 @@ def test_site_refuses_a_round_that_the_log_does_not_lead_up_to(federation):
         send(federation, message)
 
 
-def test_site_refuses_a_final_model_that_it_did_not_evaluate(federation):
+def test_site_evaluates_only_the_model_that_the_log_names(federation):
     federation.advance_to(6)
     federation.transport.downward = altering("broadcast", change_model, sites=(0, 1, 2))
-    with pytest.raises(ProtocolError, match="not the one that this site evaluated"):
+    with pytest.raises(ProtocolError, match="another model than its log names"):
         federation.transport.drain()
     assert federation.stores[0].model_file is None
 
@@ -152,24 +170,25 @@ def test_a_plan_may_lower_min_holders(tmp_path):
 def test_site_makes_the_holder_check_itself(tmp_path, monkeypatch):
     federation = thin_federation(tmp_path)
     with monkeypatch.context() as careless_coordinator:
-        careless_coordinator.setattr(holders, "objection", lambda *_: None)
+        careless_coordinator.setattr(relay, "objection", lambda *_: None)
         federation.advance_to(1)
     with pytest.raises(ProtocolError, match="went on although fewer than 3 sites"):
         federation.transport.drain()
 
 
 def forge_indicator(broadcast):
-    words = np.frombuffer(broadcast.holder_evidence[1].masked, np.uint64).copy()
+    words = np.frombuffer(broadcast.relayed[1].masked, np.uint64).copy()
     words[3:] += 1
-    broadcast.holder_evidence[1].masked = words.tobytes()
+    broadcast.relayed[1].masked = words.tobytes()
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [(forge_indicator, "not signed by it"), (lambda b: b.holder_evidence.pop(), "did not relay")],
+    [(forge_indicator, "not signed by it"), (lambda b: b.relayed.pop(), "did not relay")],
 )
-def test_site_refuses_forged_holder_evidence(federation, change, message):
-    federation.advance_to(1)
+@pytest.mark.parametrize("step", [1, 2])
+def test_site_refuses_a_forged_holder_count_or_census(federation, change, message, step):
+    federation.advance_to(step)
     federation.transport.downward = altering("broadcast", change)
     with pytest.raises(ProtocolError, match=message):
         federation.transport.drain()

@@ -87,12 +87,20 @@ def test_updates_take_four_bytes_and_eight_where_that_is_too_coarse():
     assert Reals.compact(1000, 100).bits == 64
 
 
-def test_saturated_and_non_finite_values_are_counted():
+def test_saturated_values_are_clipped_and_counted():
     layout = Layout([Slot("x", (3,), Reals.compact(1, 3))], 3)
-    rows = [[5, np.nan, 0.5], [-np.inf, 0.25, -1e300], [1, 0, 0]]
+    rows = [[5, 0, 0.5], [0, 0.25, -1e300], [1, 0, 0]]
     total = secure_sum(layout, [{"x": np.array(row)} for row in rows])
-    assert total.losses == Losses(saturated=2, non_finite=2)
+    assert total.losses == Losses(saturated=2, non_finite=0)
     assert total.arrays["x"].tolist() == [2, 0.25, -0.5]
+
+
+def test_overflow_at_all_sites_but_one_does_not_expose_that_site():
+    layout = Layout([Slot("x", (50,), Reals.compact(1, 3))], 3)
+    values = [{"x": np.full(50, value)} for value in (np.nan, -np.inf, 0.5)]
+    total = secure_sum(layout, values)
+    assert total.losses == Losses(saturated=0, non_finite=100)
+    assert len(set(total.arrays["x"])) > 45
 
 
 @pytest.mark.parametrize("value", [[-1], [2**62], [0.5]])

@@ -1,4 +1,8 @@
-"""The holder check, which the coordinator and every site each make for themselves."""
+"""Sums that every site adds up for itself, from the signed and masked contributions.
+
+A site takes the holder count and the census from here and not from the coordinator's word, so
+the coordinator cannot hide a thinly held group or set a sampling rate of its own.
+"""
 
 from collections.abc import Sequence
 
@@ -9,13 +13,14 @@ from fairness.groups import thinly_held
 from federation.generated import wire_pb2 as pb
 from federation.plan import group_name
 from federation.proposal import Proposal
-from federation.schedule import Step
+from federation.schedule import Stage, Step
 from secagg.errors import ProtocolError
 from secagg.framing import Part
 from secagg.signatures import is_signed, sign
 from secagg.summation import Summation
 
 _PURPOSE = "contribution"
+_GROUPS_NAMED = 5
 
 
 def _signed_parts(proposal: Proposal, step: Step, sent: pb.Contribution) -> tuple[Part, ...]:
@@ -37,7 +42,6 @@ def check_contribution(
 
 
 def add_relayed(proposal: Proposal, step: Step, relayed: Sequence[pb.Contribution]) -> Arrays:
-    """The sum of signed contributions, for a site that does not take the coordinator's word."""
     if len(relayed) != len(proposal.sites):
         raise ProtocolError(f"the coordinator did not relay every site's answer to {step}")
     summation = Summation(step.layout)
@@ -47,8 +51,17 @@ def add_relayed(proposal: Proposal, step: Step, relayed: Sequence[pb.Contributio
     return summation.aggregate().arrays
 
 
-def objection(proposal: Proposal, aggregate: Arrays) -> str | None:
-    """Why training must not start, if it must not."""
+def objection(proposal: Proposal, step: Step, aggregate: Arrays) -> str | None:
+    """Why training must not start after a relayed sum, if it must not."""
+    if step.stage is Stage.HOLDERS:
+        return _too_few_holders(proposal, aggregate)
+    counts = aggregate["group_count"].tolist()
+    if min(counts) < 0 or not 0 < sum(counts) <= aggregate["records"][0]:
+        return "the counts of the census are impossible, so a site must have misreported"
+    return None
+
+
+def _too_few_holders(proposal: Proposal, aggregate: Arrays) -> str | None:
     plan = proposal.plan
     if not aggregate["holders"].any():
         return "no site has a training record of any group. Check the columns in method.groups"
@@ -56,9 +69,9 @@ def objection(proposal: Proposal, aggregate: Arrays) -> str | None:
     thin = [f"({group_name(plan.groups[group])})" for group in thinly_held(aggregate, needed)]
     if not thin:
         return None
-    more = f" and {len(thin) - 5} more" if len(thin) > 5 else ""
+    more = f" and {len(thin) - _GROUPS_NAMED} more" if len(thin) > _GROUPS_NAMED else ""
     return (
         f"fewer than {needed} sites hold the training group{'s' * (len(thin) > 1)} "
-        f"{', '.join(thin[:5])}{more}, so a sum would be nearly one site's value. Add sites, "
-        "use broader groups, or lower aggregation.min_holders in the plan"
+        f"{', '.join(thin[:_GROUPS_NAMED])}{more}, so a sum would be nearly one site's value. "
+        "Add sites, use broader groups, or lower aggregation.min_holders in the plan"
     )
