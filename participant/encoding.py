@@ -109,4 +109,6 @@ def _inputs(reader: CellReader, data: Columns, count: int) -> tuple[Array, list[
             inputs[given, next_category + codes[given]] = 1.0
             flags[:, place] = codes == MISSING
             next_category += len(feature.names)
+        if count and flags[:, place].all():
+            notes.append(f"{name!r} is missing in every row.")
     return inputs, notes

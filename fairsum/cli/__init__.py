@@ -1,5 +1,6 @@
 """The `fairsum` command. Each command imports what it needs, so that `--help` is quick."""
 
+import io
 import os
 import signal
 import sys
@@ -68,5 +69,8 @@ def run(arguments: Sequence[str] | None = None) -> None:
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures are explained in plain words
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Results are UTF-8 like the files that are read, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     run()

@@ -1,8 +1,10 @@
 """Whole runs with every party in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +65,23 @@ def test_demo_shows_fedminmax_serving_the_minority_that_fedavg_fails(fairsum, tm
         worst[method] = summary["worst_group_risk"]
         assert f"{worst[method]:.3f}" in demo.stdout
     assert worst["fedminmax"] < 0.6 * worst["fedavg"]
+
+
+def test_names_are_printed_in_any_locale(files):
+    files[0].write_text(study.PLAN.replace("small", "Zürich"), encoding="utf-8")
+    command = [sys.executable, "-m", "fairsum", "plan", "check", files[0]]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert "Zürich".encode() in subprocess.check_output(command, env=ascii_only)
+
+
+def test_the_deployment_script_runs_the_documented_commands(fairsum, files, tmp_path):
+    script = Path(__file__).parents[2] / "deploy" / "three-sites.sh"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "PORT": str(free_port())}
+    out = tmp_path / "a folder"
+    subprocess.run([script, *files, files[1], out], env=environment, check=True)
+    summary = json.loads(fairsum("audit", "show", out / "run", "--json").out)
+    assert (summary["sites"], summary["overall"]["count"]) == (3, 400)
 
 
 def test_commands_that_do_not_train_never_import_torch(fairsum, files, tmp_path):

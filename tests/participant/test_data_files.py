@@ -95,6 +95,12 @@ def test_unlabelled_rows_and_numbers_out_of_range_are_reported_locally(tmp_path)
     assert "1 of 3 rows have no 'ill'" in notes.texts[1]
 
 
+def test_an_empty_column_is_reported_locally(tmp_path):
+    notes = Notes()
+    read(tmp_path, CLEAN.replace("north", "").replace("east", "?"), observer=notes)
+    assert notes.texts[0].endswith("'ward' is missing in every row.")
+
+
 def test_log1p_is_applied_before_scaling(tmp_path):
     plan = study.plan(data={"features": {"dose": {"range": [0, 35], "transform": "log1p"}}})
     assert read(tmp_path, CLEAN, plan).inputs[0, 0] == pytest.approx(0.5)
