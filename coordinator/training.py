@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairness import census, metrics
+from fairness.architectures import initial_parameters
 from fairness.computation import Population
 from fairness.fields import Array, Arrays
 from fairness.methods.base import ServerState
@@ -67,10 +68,15 @@ class Training:
             raise _diverged(f"{aggregate.losses.non_finite} values in {step} were not finite")
         if step.is_relayed and (why := relay.objection(self._proposal, step, aggregate.arrays)):
             raise CannotContinueError(why)
+        if step.stage is Stage.PREPARATION and aggregate.losses.saturated:
+            raise CannotContinueError(f"the sums of {step} are out of range")
         if step.stage is Stage.HOLDERS:
             return None, None
         if learned is None:
             return self._start(aggregate.arrays), None
+        if step.stage is Stage.PREPARATION:
+            state = self._method.prepare(learned.state, aggregate.arrays, learned.population)
+            return replace(learned, state=state), None
         if step.stage is Stage.ROUND:
             return self._train(step, learned, aggregate)
         return learned, self._evaluate(step, learned, aggregate)
@@ -78,7 +84,7 @@ class Training:
     def _start(self, aggregate: Arrays) -> Learned:
         problem, population = self._plan.problem, census.population(aggregate)
         rng = np.random.default_rng(self._plan.seed)
-        parameters = problem.architecture.initial(problem.inputs, problem.classes, rng)
+        parameters = initial_parameters(problem.layers, rng)
         state = self._method.start(parameters, population)
         return Learned(population, *census.scaler(aggregate), state)
 
@@ -108,8 +114,9 @@ class Training:
             aggregate.arrays,
             plan.data.attribute_axes,
             plan.data.label_axis,
-            plan.method.groups,
+            plan.group_columns,
             plan.evaluation.min_cell,
+            plan.evaluation.tail or plan.method.tail,
         )
         return Evaluated(
             round=step.round,

@@ -1,4 +1,5 @@
 """Methods, models and metrics. Server code sees aggregates only.
 
-Only `fairness.learner` imports torch, so a coordinator or an auditor never loads it.
+Only a site step loads torch (`learner`, `networks`, `worst_fair`), so a coordinator or an
+auditor never does.
 """

@@ -1,7 +1,8 @@
 """The one abstraction: a secure sum, seen from the learning side."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 from fairness.fields import Argument, Array, Arrays, Field
 from fairness.problem import Model, Problem
@@ -18,11 +19,16 @@ class Population:
 
 @dataclass(frozen=True)
 class Query:
-    """What a site is asked. Only `arrays` rests on the coordinator's word."""
+    """What a site is asked. Only `arrays` rests on the coordinator's word.
+
+    `memory` is what the site kept from its step before.
+    """
 
     round: int
+    sites: int
     arrays: Arrays
     census: Population | None
+    memory: Arrays = field(default_factory=dict)
 
     @property
     def model(self) -> Model:
@@ -36,7 +42,12 @@ class Query:
 
 
 class Computation(ABC):
-    """Given `arguments`, each site computes `fields`; the coordinator learns their sums."""
+    """Given `arguments`, each site computes `fields`; the coordinator learns their sums.
+
+    A site step also returns the arrays named in `kept`. They never leave the site.
+    """
+
+    kept: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem

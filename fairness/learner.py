@@ -1,98 +1,129 @@
-"""Forward and backward passes over one set of rows. The only module that uses torch."""
+"""Forward and backward passes over one set of rows."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
+from fairness import networks
 from fairness.fields import Array
-from fairness.problem import Loss, Model, Problem
+from fairness.problem import Model, Problem
 
-_MICRO_BATCH = 4096
+_MOST_ROWS = 4096
+_MOST_ACTIVATIONS = 2**22  # in a micro-batch on a CPU; a GPU takes 64 times as many
+
+# The slope of an objective in each row's loss. It must treat every row by itself.
+Slope = Callable[[Array], Array]
 
 
-def _losses(loss: Loss, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    if loss == "cross_entropy":
-        return functional.cross_entropy(logits, labels, reduction="none")
-    # Brier, summed over all classes as in the thesis.
-    return (logits.softmax(1) - functional.one_hot(labels, logits.shape[1])).square().sum(1)
+def check_device(name: str) -> None:
+    """Raise `ValueError` unless torch can compute there."""
+    try:
+        torch.zeros(1, device=name).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"torch cannot use {name!r} on this machine") from error
 
 
 class Learner:
-    """A model's arithmetic on fixed inputs, in micro-batches that bound its memory."""
+    """A model's arithmetic on fixed inputs. Only a micro-batch is on the device at a time."""
 
-    def __init__(self, problem: Problem, inputs: Array) -> None:
-        self._problem = problem
-        self._raw = inputs
-        self._scaler: bytes | None = None
-        self._inputs = torch.empty(0)
-        self._flat = torch.empty(problem.parameters)
-        sizes = [int(np.prod(shape)) for shape in problem.shapes.values()]
-        self._tensors = [
-            part.view(shape).requires_grad_()
-            for part, shape in zip(
-                torch.split(self._flat, sizes), problem.shapes.values(), strict=True
-            )
-        ]
+    def __init__(self, problem: Problem, inputs: Array, device: str = "cpu") -> None:
+        self.problem, self.device = problem, torch.device(device)
+        self._raw = self._inputs = inputs
+        self._scaler = b""
+        self._flat = torch.empty(problem.parameters, device=device)
+        shapes = list(problem.shapes.values())
+        parts = torch.split(self._flat, [math.prod(shape) for shape in shapes])
+        self._tensors = [p.view(s).requires_grad_() for p, s in zip(parts, shapes, strict=True)]
+        budget = _MOST_ACTIVATIONS
+        if self.device.type == "cuda":
+            budget *= 64
+            # A repeated query must get the same answer, at the precision of a CPU site's.
+            torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32 = True, False
+        per_row = problem.inputs + sum(layer.outputs for layer in problem.layers)
+        self.micro_batch = min(max(budget // per_row, 1), _MOST_ROWS)
 
     def gradient(
-        self, model: Model, rows: Array | None, labels: Array, weights: Array
+        self,
+        model: Model,
+        rows: Array | None,
+        labels: Array,
+        weights: Array,
+        slope: Slope | None = None,
     ) -> tuple[Array, Array]:
-        """The gradient of sum(weights * losses), and the losses.
+        """The gradient of sum(weights * f(losses)), and the losses. `slope` is f', by default 1.
 
         `rows` picks a batch, or all rows if None. `labels` and `weights` are the batch's.
         """
-        self._load(model)
-        total = torch.zeros(self._problem.parameters)
+        self.load(model)
+        total = torch.zeros_like(self._flat)
         losses = np.empty(len(labels), np.float64)
-        for part, inputs in self._micro_batches(rows):
-            loss = _losses(self._problem.loss, self._forward(inputs), torch.tensor(labels[part]))
-            factors = torch.tensor(weights[part], dtype=torch.float32)
-            pieces = torch.autograd.grad(loss, self._tensors, factors)
-            total += torch.cat([piece.reshape(-1) for piece in pieces])
-            losses[part] = loss.detach().numpy()
-        return total.numpy(), losses
+        for part in self._parts(len(labels)):
+            inputs = self.inputs(part if rows is None else rows[part])
+            loss = self.losses(self.forward(inputs), self.tensor(labels[part]))
+            losses[part] = loss.detach().cpu().numpy()
+            factors = weights[part] * slope(losses[part]) if slope else weights[part]
+            total += self.backward(loss @ self.tensor(factors.astype(np.float32)))
+        return total.cpu().numpy(), losses
 
     def score(self, model: Model, labels: Array) -> tuple[Array, Array]:
-        """Each row's loss and predicted class."""
+        """Each row's loss, and its probability of each class."""
         logits = self._logits(model)
-        losses = _losses(self._problem.loss, logits, torch.tensor(labels))
-        return losses.numpy(), logits.argmax(1).numpy()
+        return self.losses(logits, torch.tensor(labels)).numpy(), logits.softmax(1).numpy()
 
     def probabilities(self, model: Model) -> Array:
         return self._logits(model).softmax(1).numpy()
 
-    @torch.no_grad()
-    def _logits(self, model: Model) -> torch.Tensor:
-        self._load(model)
-        logits = torch.empty(len(self._raw), self._problem.classes, dtype=torch.float64)
-        for part, inputs in self._micro_batches(None):
-            logits[part] = self._forward(inputs)
-        return logits
+    def standardised(self, model: Model) -> Iterator[Array]:
+        """The inputs as the model sees them, a micro-batch at a time."""
+        self.load(model)
+        return (self._inputs[part] for part in self._parts(len(self._inputs)))
 
-    def _forward(self, values: torch.Tensor) -> torch.Tensor:
-        for index in range(0, len(self._tensors), 2):
-            values = functional.linear(
-                values.relu() if index else values, *self._tensors[index : index + 2]
-            )
-        return values
+    # The steps below let a method build an objective of its own.
 
-    def _micro_batches(self, rows: Array | None) -> Iterator[tuple[slice, torch.Tensor]]:
-        for start in range(0, len(self._raw if rows is None else rows), _MICRO_BATCH):
-            part = slice(start, start + _MICRO_BATCH)
-            yield part, self._inputs[part if rows is None else torch.tensor(rows[part])]
-
-    def _load(self, model: Model) -> None:
-        np.copyto(self._flat.numpy(), model.parameters)
+    def load(self, model: Model) -> None:
+        self._flat.detach().copy_(torch.tensor(model.parameters))
         scaler = model.input_mean.tobytes() + model.input_scale.tobytes()
         if scaler == self._scaler:
             return
         inputs = self._raw.copy()
-        numbers = inputs[:, : self._problem.numeric]
+        numbers = inputs[:, : self.problem.numeric]
         missing = np.isnan(numbers)
         with np.errstate(all="ignore"):  # a degenerate scaler shows as non-finite sums
             numbers -= model.input_mean
             numbers /= model.input_scale
         numbers[missing] = 0.0  # the pooled mean
-        self._inputs, self._scaler = torch.from_numpy(inputs), scaler
+        self._inputs, self._scaler = inputs, scaler
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.tensor(array, device=self.device)
+
+    def inputs(self, rows: Array | slice) -> Tensor:
+        return torch.from_numpy(self._inputs[rows]).to(self.device)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return networks.forward(self.problem, self._tensors, inputs)
+
+    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.problem.loss == "cross_entropy":
+            return functional.cross_entropy(logits, labels, reduction="none")
+        # Brier, summed over all classes as in the thesis.
+        return (logits.softmax(1) - functional.one_hot(labels, logits.shape[1])).square().sum(1)
+
+    def backward(self, objective: Tensor) -> Tensor:
+        pieces = torch.autograd.grad(objective, self._tensors)
+        return torch.cat([piece.reshape(-1) for piece in pieces])
+
+    @torch.no_grad()
+    def _logits(self, model: Model) -> Tensor:
+        self.load(model)
+        logits = torch.empty(len(self._raw), self.problem.classes, dtype=torch.float64)
+        for part in self._parts(len(self._raw)):
+            logits[part] = self.forward(self.inputs(part)).cpu()
+        return logits
+
+    def _parts(self, rows: int) -> Iterator[slice]:
+        return (slice(n, n + self.micro_batch) for n in range(0, rows, self.micro_batch))

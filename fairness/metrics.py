@@ -6,37 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fairness import histograms
 from fairness.fields import Array, Arrays
-from fairness.settings import Settings
+from fairness.figures import UNKNOWN, Axis, Figures, GroupFigures
+from fairness.gaps import gaps
 from fairness.small_cells import Disclosure, merge_small
 
-UNKNOWN = "unknown"
-
-
-@dataclass(frozen=True)
-class Axis:
-    """An attribute or the label, with the names of its values."""
-
-    name: str
-    values: tuple[str, ...]
-
-
-class GroupFigures(Settings):
-    """A figure is None where it is withheld or has no denominator."""
-
-    group: dict[str, str]
-    count: int | None = None
-    risk: float | None = None
-    accuracy: float | None = None
-    selection_rate: float | None = None
-    true_positive_rate: float | None = None
-    false_positive_rate: float | None = None
-
-
-class Figures(Settings):
-    overall: GroupFigures
-    training_groups: list[GroupFigures]
-    groups: list[GroupFigures]
+_DIGITS = 4  # of figures from histograms, which are estimates
 
 
 @dataclass
@@ -58,24 +34,26 @@ class _Tables:
         self, aggregate: Arrays, attributes: Sequence[Axis], label: Axis, min_cell: int
     ) -> None:
         self._axes = [*(Axis(a.name, (*a.values, UNKNOWN)) for a in attributes), label]
-        self._label = len(attributes)
+        self._label, self._min_cell, self._sums = len(attributes), min_cell, aggregate
         shape = tuple(len(axis.values) for axis in self._axes)
         self._counts = aggregate["outcomes"].reshape(*shape, 2)
         self._loss = aggregate["loss"].reshape(shape)
         self._disclosure = Disclosure(self._counts, min_cell)
         # Below this no rate is shown at all. If 12 of 12 were, a withheld rate would be 11 of 12.
         self._fewest = 2 * min_cell - 1
-        self._parts = [self._merged(axis, min_cell) for axis in range(self._label)]
+        self._parts = [self._merged(axis) for axis in range(self._label)]
         self._parts.append([[value] for value in range(len(label.values))])
+        self._counted: list[_Row] = []
+        self._denominators: list[Array] = []
 
-    def _merged(self, axis: int, min_cell: int) -> list[list[int]]:
+    def _merged(self, axis: int) -> list[list[int]]:
         others = tuple(a for a in range(self._counts.ndim) if a not in (axis, self._label))
         counts = self._counts.sum(axis=others)
         unknown = [len(counts) - 1]
-        parts = merge_small(counts, min_cell)
+        parts = merge_small(counts, self._min_cell)
         return [part for part in parts if part != unknown or counts[-1].any()]
 
-    def table(self, names: Sequence[str]) -> list[GroupFigures]:
+    def table(self, names: Sequence[str]) -> list[_Row]:
         """A row for each combination of values. An earlier table has first claim to publish."""
         axes = [[axis.name for axis in self._axes].index(name) for name in names]
         rows = [
@@ -87,7 +65,8 @@ class _Tables:
         ordered = [row for _, row in sorted(sized, key=lambda pair: -pair[0])]
         for row in [row for row in ordered if self._publish_count(row)]:
             self._publish_rates(row)
-        return [row.published() for size, row in sized if size or len(axes) < 2]
+            self._publish_scores(row)
+        return [row for size, row in sized if size or len(axes) < 2]
 
     def _row(self, positions: Mapping[int, Sequence[int]]) -> _Row:
         names = {
@@ -109,6 +88,8 @@ class _Tables:
         count = row.figures["count"] = int(self._counts[members].sum())
         if count:
             row.figures["risk"] = float(self._loss[members[..., 0]].sum()) / count
+            self._counted.append(row)
+            self._denominators.append(members)
         return True
 
     def _publish_rates(self, row: _Row) -> None:
@@ -129,6 +110,39 @@ class _Tables:
             # A rate printed in full gives away both of its counts.
             if denominator >= self._fewest and self._disclosure.admit([among, event & among]):
                 row.figures[name] = int(self._counts[event & among].sum()) / denominator
+                self._denominators.append(among)
+
+    def _publish_scores(self, row: _Row) -> None:
+        """These rest on the group's count of each label, so they need both error rates shown."""
+        if {"true_positive_rate", "false_positive_rate"} <= row.figures.keys():
+            cells = self._mask(row.positions)[..., 0, 0].reshape(-1)
+            counts = self._sums["score_counts"][cells].sum(axis=0)
+            totals = self._sums["score_totals"][cells].sum(axis=0)
+            row.figures["auc"] = round(histograms.auc(*counts), _DIGITS)
+            error = histograms.calibration_error(counts, totals)
+            row.figures["calibration_error"] = round(error, _DIGITS)
+
+    def publish_tail(self, share: float) -> float | None:
+        """Give the rows so far their part of the worst tail, and return the tail's mean loss."""
+        by_cell = self._sums["loss_counts"].reshape(*self._loss.shape, -1)
+        pooled = by_cell.reshape(-1, by_cell.shape[-1]).sum(axis=0)
+        if share * pooled.sum() < self._fewest:
+            return None
+        in_tail = by_cell @ histograms.tail_fractions(pooled, share)
+        whole = np.rint(in_tail).astype(np.int64)
+        # The same rule on a second table, which has the tail in place of the outcome.
+        rule = Disclosure(np.stack([by_cell.sum(axis=-1) - whole, whole], -1), self._min_cell)
+        if all(rule.admit([known]) for known in self._denominators):
+            for row in self._counted:
+                members = self._mask({**row.positions, self._label + 1: [1]})
+                if rule.admit([members]):
+                    part = in_tail[members[..., 1]].sum() / in_tail.sum()
+                    row.figures["tail_share"] = round(float(part), _DIGITS - 1)
+        return round(histograms.cvar(pooled, self._sums["loss_totals"], share), _DIGITS)
+
+
+def _published(rows: Sequence[_Row]) -> list[GroupFigures]:
+    return [row.published() for row in rows]
 
 
 def figures(
@@ -137,14 +151,23 @@ def figures(
     label: Axis,
     training_groups: Sequence[str],
     min_cell: int,
+    tail: float,
 ) -> Figures:
     """Overall, by training group, by attribute, by each pair of attributes and by all."""
     tables = _Tables(aggregate, attributes, label, min_cell)
     names = [attribute.name for attribute in attributes]
-    sizes = sorted({1, 2, len(names)} - {0})
-    crossings = [some for size in sizes for some in itertools.combinations(names, size)]
+    overall = tables.table([])
+    trained = tables.table(training_groups) if training_groups else []
+    single = {name: tables.table([name]) for name in names}
+    sizes = sorted({2, len(names)} - {0, 1})
+    crossed = [tables.table(some) for size in sizes for some in itertools.combinations(names, size)]
+    cvar = tables.publish_tail(tail)
+    by_label = {name: _published(tables.table([name, label.name])) for name in names}
     return Figures(
-        overall=tables.table([])[0],
-        training_groups=tables.table(training_groups) if training_groups else [],
-        groups=[row for crossing in crossings for row in tables.table(crossing)],
+        tail=tail,
+        cvar=cvar,
+        overall=overall[0].published(),
+        gaps=[gaps(name, _published(single[name]), by_label[name]) for name in names],
+        training_groups=_published(trained),
+        groups=_published([row for table in (*single.values(), *crossed) for row in table]),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
 
-from fairness.architectures import Architecture
+from fairness.architectures import Architecture, Layer, tensor_shapes
 from fairness.fields import Argument, Array, Arrays
 
 Loss = Literal["cross_entropy", "brier"]
@@ -15,19 +15,32 @@ NO_GROUP = -1
 
 @dataclass(frozen=True)
 class Problem:
-    """What the plan fixes for every site. The first `numeric` inputs are numbers."""
+    """What the plan fixes for every site. The first `numeric` inputs are standardised."""
 
     architecture: Architecture
     loss: Loss
-    inputs: int
+    input_shape: tuple[int, ...]
     numeric: int
     classes: int
     groups: int
     cells: int
 
+    @property
+    def inputs(self) -> int:
+        return math.prod(self.input_shape)
+
+    @property
+    def uniform_loss(self) -> float:
+        """The loss of giving every class the same probability."""
+        return 1 - 1 / self.classes if self.loss == "brier" else math.log(self.classes)
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return self.architecture.layers(self.input_shape, self.classes)
+
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return self.architecture.shapes(self.inputs, self.classes)
+        return tensor_shapes(self.layers)
 
     @cached_property
     def parameters(self) -> int:

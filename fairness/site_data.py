@@ -24,6 +24,7 @@ class SiteData:
     train: Rows
     test: Rows
     batch_seed: int = field(repr=False)
+    device: str = "cpu"
 
     def rng(self, round_number: int) -> np.random.Generator:
         """The same draws whenever a round is repeated, so a repeat releases nothing new."""
@@ -40,4 +41,4 @@ class SiteData:
     def _learner(self, rows: Rows) -> "Learner":
         from fairness.learner import Learner
 
-        return Learner(self.problem, rows.inputs)
+        return Learner(self.problem, rows.inputs, self.device)

@@ -11,7 +11,7 @@ from federation.documents import describe
 from federation.errors import VerificationError
 from federation.log_records import End, Entry, Evaluated, Record, Round, Start
 from federation.proposal import Proposal
-from federation.schedule import FIRST_ROUND_STEP, Schedule, Stage
+from federation.schedule import Schedule, Stage
 from secagg.framing import digest
 from secagg.signatures import is_signed, sign
 
@@ -26,7 +26,7 @@ class AuditLog:
     def __init__(self, proposal: Proposal) -> None:
         self._proposal = proposal
         self._schedule = Schedule(proposal.plan, len(proposal.sites))
-        self._next_step = FIRST_ROUND_STEP
+        self._next_step = self._schedule.first_round
         self.length = 0
         self.head = proposal.digest
         self.rounds = 0
@@ -73,7 +73,7 @@ class AuditLog:
 
     def is_due(self, step: int) -> bool:
         """Whether the log holds exactly the rounds and evaluations that come before `step`."""
-        return self._next_step == max(step, FIRST_ROUND_STEP)
+        return self._next_step == max(step, self._schedule.first_round)
 
     def _fault(self, what: str) -> VerificationError:
         return VerificationError(f"record {self.length} (line {self.length + 1}) {what}")

@@ -1,6 +1,7 @@
 """The `[data]` table of a plan. It alone decides how a cell is encoded, at every site."""
 
 import itertools
+import math
 import re
 import unicodedata
 from functools import cached_property
@@ -8,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from fairness.metrics import UNKNOWN, Axis
-from fairness.settings import Settings
+from fairness.figures import UNKNOWN, Axis
+from fairness.settings import PositiveInt, Settings
 from federation.documents import Name
 
 _DECIMAL = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?")
@@ -100,6 +101,7 @@ class Label(Categories):
 class Feature(Categories):
     range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     transform: Literal["log1p"] | None = None
+    shape: Annotated[list[PositiveInt], Field(min_length=1, max_length=3)] | None = None
 
     @model_validator(mode="after")
     def _is_numeric_or_categorical(self) -> Self:
@@ -107,6 +109,8 @@ class Feature(Categories):
             raise ValueError("give either range = [low, high] or values")
         if self.range and not 0 < self.range[1] - self.range[0] < float("inf"):
             raise ValueError("range should be [low, high], with low below high")
+        if self.shape and (self.transform or not self.range):
+            raise ValueError("an array needs a range, and takes no values and no transform")
         if self.transform and not (self.range and self.range[0] > -1):
             raise ValueError('transform = "log1p" needs a range that starts above -1')
         return self
@@ -149,6 +153,13 @@ class Columns(Settings):
             raise ValueError(f"name exactly one column, not {len(label)}")
         return label
 
+    @field_validator("features")
+    @classmethod
+    def _an_array_stands_alone(cls, features: dict[str, Feature]) -> dict[str, Feature]:
+        if len(features) > 1 and any(feature.shape for feature in features.values()):
+            raise ValueError("a feature with a shape must be the only feature")
+        return features
+
     @model_validator(mode="after")
     def _columns_do_not_clash(self) -> Self:
         names: dict[str, str] = {}
@@ -159,6 +170,8 @@ class Columns(Settings):
                     raise ValueError(f"{other!r} and {name!r} are one column: spell it one way")
                 if table != "label" and name in self.label:
                     raise ValueError(f"the label {name!r} cannot also be in data.{table}")
+                if table == "attributes" and name in self.array_shapes:
+                    raise ValueError(f"the array {name!r} cannot be an attribute")
                 if both := sorted(self.missing_keys & column.codes.keys()):
                     raise ValueError(
                         f"{both[0]!r} is in data.missing and is also a value of "
@@ -180,10 +193,19 @@ class Columns(Settings):
         return [Axis(name, attribute.names) for name, attribute in self.attributes.items()]
 
     @property
-    def numeric_features(self) -> list[str]:
-        return [name for name, feature in self.features.items() if feature.range]
+    def array_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(each.shape) for name, each in self.features.items() if each.shape}
 
     @property
-    def input_width(self) -> int:
-        """An input for each number and each category, and a missing flag for each feature."""
-        return sum((len(feature.names) or 1) + 1 for feature in self.features.values())
+    def numeric_inputs(self) -> int:
+        """How many inputs are standardised: numbers, or a vector's entries, but no pixels."""
+        for shape in self.array_shapes.values():
+            return math.prod(shape) if len(shape) == 1 else 0
+        return sum(1 for feature in self.features.values() if feature.range)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """An array's, or an input for each number and category and a flag for each feature."""
+        for shape in self.array_shapes.values():
+            return shape
+        return (sum((len(feature.names) or 1) + 1 for feature in self.features.values()),)

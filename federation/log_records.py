@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fairness.metrics import Figures
+from fairness.figures import Figures
 from fairness.settings import Settings
 from federation.documents import Hex32
 

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from fairness.architectures import Architecture
+from fairness.figures import Axis
 from fairness.methods import METHODS
-from fairness.methods.base import MethodSettings
-from fairness.metrics import Axis
+from fairness.methods.base import ByAttribute, MethodSettings
 from fairness.problem import Problem
 from fairness.settings import PositiveInt, Settings, suggestion
 from federation.columns import Columns
@@ -36,6 +36,7 @@ class EvaluationSettings(Settings):
     holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
     every: PositiveInt | None = None
     min_cell: PositiveInt = 11
+    tail: Annotated[float, Field(gt=0, le=1)] | None = None
 
 
 class AggregationSettings(Settings):
@@ -69,15 +70,25 @@ class Plan(Settings):
 
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:
-        for name in self.method.groups:
+        if (
+            isinstance(self.method, ByAttribute)
+            and self.method.attribute not in self.data.attributes
+        ):
+            advice = suggestion(self.method.attribute, self.data.attributes)
+            raise ValueError(f"method.attribute: this should be in data.attributes. {advice}")
+        for name in self.group_columns:
             if name not in self.axes:
                 raise ValueError(
                     f"method.groups: {name!r} is neither an attribute nor the label. "
                     + suggestion(name, self.axes)
                 )
-            if self.method.groups.count(name) > 1:
+            if self.group_columns.count(name) > 1:
                 raise ValueError(f"method.groups: {name!r} is listed twice")
         problem = self.problem
+        try:
+            self.model.check_input(problem.input_shape)
+        except ValueError as error:
+            raise ValueError(f"model: {error}") from error
         for key, size, most, what in (
             ("model.hidden", problem.parameters, MOST_PARAMETERS, "parameters"),
             ("method.groups", problem.groups, MOST_GROUPS, "groups"),
@@ -86,7 +97,7 @@ class Plan(Settings):
             if size > most:
                 raise ValueError(f"{key}: this makes {size:,} {what}; the most is {most:,}")
         try:
-            self.method.check_group_count(problem.groups)
+            self.method.check(problem)
         except ValueError as error:
             raise ValueError(f"method: {error}") from error
         return self
@@ -95,10 +106,14 @@ class Plan(Settings):
     def axes(self) -> dict[str, Axis]:
         return {axis.name: axis for axis in (*self.data.attribute_axes, self.data.label_axis)}
 
+    @property
+    def group_columns(self) -> list[str]:
+        return self.method.group_columns(self.data.label_axis.name)
+
     @cached_property
     def groups(self) -> list[dict[str, str]]:
         """The training groups, in the order of their codes. Without any, one holds all rows."""
-        names = self.method.groups
+        names = self.group_columns
         combinations = itertools.product(*(self.axes[name].values for name in names))
         return [dict(zip(names, values, strict=True)) for values in combinations]
 
@@ -107,10 +122,10 @@ class Plan(Settings):
         return Problem(
             architecture=self.model,
             loss=self.method.loss,
-            inputs=self.data.input_width,
-            numeric=len(self.data.numeric_features),
+            input_shape=self.data.input_shape,
+            numeric=self.data.numeric_inputs,
             classes=len(self.data.label_axis.values),
-            groups=math.prod(len(self.axes[name].values) for name in self.method.groups),
+            groups=math.prod(len(self.axes[name].values) for name in self.group_columns),
             cells=math.prod(len(axis.values) + 1 for axis in self.data.attribute_axes),
         )
 

@@ -1,6 +1,7 @@
 """The sums that a plan allows, in their one legal order.
 
-    holder count, census, then each round, with an evaluation after every `every`-th and the last
+    holder count, census, the method's preparation if it has one,
+    then each round, with an evaluation after every `every`-th and the last
 
 Every party derives this list for itself. A query only names a position in it.
 """
@@ -26,11 +27,9 @@ STATISTIC_BOUND = 2.0**30
 class Stage(Enum):
     HOLDERS = "holder count"
     CENSUS = "census"
+    PREPARATION = "preparation"
     ROUND = "round"
     EVALUATION = "evaluation"
-
-
-FIRST_ROUND_STEP = 2
 
 
 @dataclass(frozen=True)
@@ -64,9 +63,11 @@ class Schedule:
         self.computations: dict[Stage, Computation] = {
             Stage.HOLDERS: HolderCount(plan.problem),
             Stage.CENSUS: Census(plan.problem),
-            Stage.ROUND: self.method,
-            Stage.EVALUATION: Evaluation(plan.problem),
         }
+        if preparation := self.method.preparation:
+            self.computations[Stage.PREPARATION] = preparation
+        self.first_round = len(self.computations)
+        self.computations |= {Stage.ROUND: self.method, Stage.EVALUATION: Evaluation(plan.problem)}
         self._layouts = {
             stage: Layout([Slot(f.name, f.shape, self._encoding(f)) for f in each.fields], sites)
             for stage, each in self.computations.items()
@@ -80,15 +81,15 @@ class Schedule:
         return Reals.compact(self._plan.aggregation.update_bound, self._sites)
 
     def __len__(self) -> int:
-        return FIRST_ROUND_STEP + self._plan.method.rounds + self.evaluations
+        return self.first_round + self._plan.method.rounds + self.evaluations
 
     def __getitem__(self, index: int) -> Step:
         if not 0 <= index < len(self):
             raise IndexError(index)
-        if index < FIRST_ROUND_STEP:
-            stage, number = (Stage.HOLDERS, Stage.CENSUS)[index], 0
+        if index < self.first_round:
+            stage, number = list(self.computations)[index], 0
         else:
-            block, place = divmod(index - FIRST_ROUND_STEP, self._every + 1)
+            block, place = divmod(index - self.first_round, self._every + 1)
             done = block * self._every + place
             evaluates = place == self._every or index == len(self) - 1
             stage, number = (Stage.EVALUATION, done) if evaluates else (Stage.ROUND, done + 1)

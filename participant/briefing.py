@@ -34,7 +34,7 @@ def describe_plan(plan: Plan) -> list[str]:
         _paragraph(f"Model inputs: {', '.join(data.features)}."),
         _paragraph(f"Sensitive attributes: {', '.join(data.attributes) or 'none'}."),
         _paragraph(f"Of these, model inputs: {', '.join(both) or 'none'}."),
-        _paragraph(f"Training groups: {' x '.join(method.groups) or 'none'}."),
+        _paragraph(f"Training groups: {' x '.join(plan.group_columns) or 'none'}."),
         _paragraph(f"Settings: {', '.join(f'{k} = {v}' for k, v in settings.items())}."),
     ]
 
@@ -44,6 +44,7 @@ def _releases(proposal: Proposal) -> list[str]:
     occasions = {
         Stage.HOLDERS: "Once, first",
         Stage.CENSUS: "Once, before training",
+        Stage.PREPARATION: "Once, for this method",
         Stage.ROUND: f"In each of {proposal.plan.method.rounds} rounds",
         Stage.EVALUATION: (
             f"In each of {schedule.evaluations} evaluations"
@@ -76,6 +77,8 @@ def _warnings(proposal: Proposal, similar: Sequence[str]) -> list[str]:
         "records that lack an attribute, or the few records of a group in a mini-batch.",
         "If the coordinator and all other sites collude, they can read this site's values.",
     ]
+    if plan.method.caution:
+        warnings.append(plan.method.caution)
     if plan.aggregation.min_holders < FEWEST_SITES:
         warnings.append(
             f"The plan lowers min_holders to {plan.aggregation.min_holders}. The count, risk and "

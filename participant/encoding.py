@@ -1,9 +1,11 @@
 """From a table to arrays, by the plan alone, so that every site encodes alike.
 
 The inputs are the numeric features scaled from their ranges to [0, 1], then a column for
-each value of each categorical feature, then a missing flag for each feature.
+each value of each categorical feature, then a missing flag for each feature. An array feature is
+scaled the same way, and is the whole input.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +17,9 @@ from federation.columns import Attribute, Columns
 from federation.errors import InputError
 from federation.observer import Observer
 from federation.plan import Plan
+from participant.archive import read_archive
 from participant.cells import MISSING, CellReader
-from participant.table import Table, read_table
+from participant.table import Table, faults_error, read_table
 
 
 @dataclass(frozen=True)
@@ -31,15 +34,24 @@ def plan_columns(plan: Plan) -> list[str]:
     return [*plan.data.label, *plan.data.attributes, *plan.data.features]
 
 
+def read_columns(path: Path, plan: Plan, names: Sequence[str]) -> Table:
+    shapes = plan.data.array_shapes
+    if path.suffix.lower() == ".npz":
+        return read_archive(path, names, shapes)
+    if shapes:
+        raise InputError(f"Cannot use {path}: a feature with a shape needs an .npz file.")
+    return read_table(path, names)
+
+
 def read_rows(path: Path, plan: Plan, observer: Observer) -> Rows:
-    return encode_table(read_table(path, plan_columns(plan)), plan, observer).rows
+    return encode_table(read_columns(path, plan, plan_columns(plan)), plan, observer).rows
 
 
 def read_inputs(path: Path, plan: Plan, observer: Observer) -> Array:
     """For prediction: every row, from the feature columns alone."""
-    table = read_table(path, list(plan.data.features))
+    table = read_columns(path, plan, list(plan.data.features))
     reader = CellReader(table, plan.data)
-    inputs, notes = _inputs(reader, plan.data, len(table))
+    inputs, notes = _inputs(reader, plan.data, table)
     if table.empty_rows:
         notes.append(f"Rows that are empty get no prediction. There are {table.empty_rows:,}.")
     _finish(reader, table, notes, observer)
@@ -48,7 +60,7 @@ def read_inputs(path: Path, plan: Plan, observer: Observer) -> Array:
 
 def encode_table(table: Table, plan: Plan, observer: Observer) -> Encoded:
     data, reader = plan.data, CellReader(table, plan.data)
-    inputs, notes = _inputs(reader, data, len(table))
+    inputs, notes = _inputs(reader, data, table)
     codes = {name: _attribute(reader, name, each) for name, each in data.attributes.items()}
     ((label, classes),) = data.label.items()
     codes[label] = reader.codes(label, classes)
@@ -64,9 +76,9 @@ def encode_table(table: Table, plan: Plan, observer: Observer) -> Encoded:
         width = len(axis.values) + 1
         cells = cells * width + codes[axis.name] % width  # MISSING takes the last place
     groups = np.zeros(len(table), np.int64)
-    for name in plan.method.groups:
+    for name in plan.group_columns:
         groups = groups * len(plan.axes[name].values) + codes[name]
-    for name in plan.method.groups:
+    for name in plan.group_columns:
         groups[codes[name] == MISSING] = NO_GROUP
     rows = Rows(inputs, codes[label], groups, cells)
     return Encoded(rows if kept.all() else rows.take(kept), kept)
@@ -85,10 +97,34 @@ def _attribute(reader: CellReader, name: str, attribute: Attribute) -> Array:
     return np.where(np.isnan(numbers), MISSING, np.digitize(numbers, attribute.edges))
 
 
-def _inputs(reader: CellReader, data: Columns, count: int) -> tuple[Array, list[str]]:
-    inputs, notes = np.zeros((count, data.input_width), np.float32), []
+def _array_inputs(table: Table, name: str, low: float, high: float) -> tuple[Array, list[str]]:
+    values, notes = table.arrays[name], []
+    if len(bad := table.row_numbers[~np.isfinite(values).all(axis=1)]):
+        raise faults_error(
+            table.source, [f"row {n}, {name!r}: a value is not finite." for n in bad]
+        )
+    if values.size:
+        least, most = float(values.min()), float(values.max())
+        if least < low or most > high or most - least < (high - low) / 100:
+            notes.append(
+                f"{name!r} runs from {least:g} to {most:g}, and the plan's range from {low:g} "
+                f"to {high:g}. Check that they are on the same scale."
+            )
+    with np.errstate(over="ignore"):  # what overflows is clipped next
+        inputs = values.astype(np.float32)
+    inputs.clip(low, high, out=inputs)
+    inputs -= low
+    inputs /= high - low
+    return inputs, notes
+
+
+def _inputs(reader: CellReader, data: Columns, table: Table) -> tuple[Array, list[str]]:
+    for name in data.array_shapes:
+        return _array_inputs(table, name, *data.features[name].range or ())
+    count = len(table)
+    inputs, notes = np.zeros((count, *data.input_shape), np.float32), []
     flags = inputs[:, -len(data.features) :]
-    next_number, next_category = 0, len(data.numeric_features)
+    next_number, next_category = 0, data.numeric_inputs
     for place, (name, feature) in enumerate(data.features.items()):
         if feature.range:
             (low, high), numbers = feature.range, reader.numbers(name)

@@ -1,12 +1,14 @@
 """A site's training and test rows."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
 from fairness.fields import Array
 from fairness.problem import Rows
 from fairness.site_data import SiteData
+from federation.errors import InputError
 from federation.plan import Plan
 from secagg.framing import digest
 
@@ -37,7 +39,20 @@ def site_data(plan: Plan, rows: Rows, test: Rows | None, key: bytes) -> SiteData
     return SiteData(plan.problem, rows, test, batch_seed)
 
 
+def on_device(data: SiteData, device: str) -> SiteData:
+    """Where a site computes is its own choice, and no part of the plan."""
+    from fairness.learner import check_device
+
+    try:
+        check_device(device)
+    except ValueError as error:
+        raise InputError(
+            f"--device: {error}. Use cpu, or install torch for that device."
+        ) from error
+    return replace(data, device=device)
+
+
 def data_digest(data: SiteData) -> str:
     """Of the encoded rows, so that saving the same table another way does not change it."""
     arrays = [array for rows in (data.train, data.test) for array in vars(rows).values()]
-    return digest("site-data", *(array.tobytes() for array in arrays)).hex()
+    return digest("site-data", *(array.reshape(-1).view(np.uint8).data for array in arrays)).hex()

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fairness import census
 from fairness.computation import Population, Query
+from fairness.fields import Arrays
 from fairness.site_data import SiteData
 from federation import relay, wire
 from federation.errors import RunError, VerificationError
@@ -26,7 +27,7 @@ from federation.observer import Observer
 from federation.proposal import Proposal
 from federation.schedule import Schedule, Stage, Step
 from federation.verifier import verify_log, verify_model
-from participant.store import Answered, SiteStore
+from participant.store import Answered, SiteStore, stored
 from secagg.errors import ProtocolError
 from secagg.handshake import Handshake, KeyOffer
 from secagg.masks import Masker
@@ -139,15 +140,14 @@ class Site:
         asked = wire.parse(pb.Query, query_bytes)
         step = self._allowed_step(asked.step, query_digest)
         population = self._check_relayed(step, broadcast)
-        query = Query(step.round, wire.decode_arguments(step, asked), population)
+        memory = self._answered.memory_for(step.index) if self._answered else {}
+        arguments, sites = wire.decode_arguments(step, asked), len(self._proposal.sites)
+        query = Query(step.round, sites, arguments, population, memory)
         if objection := step.computation.objection(query):
             raise ProtocolError(f"in {step}, {objection}")
         self._follow_log(step, query, broadcast)
 
-        # Stored before anything is computed, so that a restart cannot earn a second question.
-        self._answered = Answered.of(step.index, query_digest, population)
-        self._store.save_answered(self._answered)
-        vector = step.layout.encode(step.computation.site_step(self._data, query))
+        vector = step.layout.encode(self._compute(step, query, query_digest))
         contribution = pb.Contribution(
             epoch=masker.epoch,
             counter=broadcast.counter,
@@ -160,6 +160,16 @@ class Site:
         reply = pb.SiteMessage(contribution=contribution).SerializeToString()
         self._sent = _Sent(broadcast_digest, reply)
         return reply
+
+    def _compute(self, step: Step, query: Query, query_digest: bytes) -> Arrays:
+        # Stored before anything is computed, so that a restart cannot earn a second question.
+        self._answered = Answered.of(step.index, query_digest, query)
+        self._store.save_answered(self._answered)
+        values = dict(step.computation.site_step(self._data, query))
+        if kept := {name: values.pop(name) for name in step.computation.kept}:
+            self._answered = self._answered.model_copy(update={"kept": stored(kept)})
+            self._store.save_answered(self._answered)
+        return values
 
     def _allowed_step(self, index: int, query_digest: bytes) -> Step:
         last = self._answered

@@ -7,10 +7,11 @@ from federation.storage import locked
 from federation.verifier import verify_log
 from participant.agent import take_part
 from participant.home import Home
+from participant.local_data import on_device
 from participant.machine import Site
 
 
-def participate(home: Home, proposal: Proposal, observer: Observer) -> AuditLog:
+def participate(home: Home, proposal: Proposal, device: str, observer: Observer) -> AuditLog:
     """Answer the coordinator until the run has ended. Started again, it goes on."""
     folder = home.run_folder(proposal.digest)
     home.approved(proposal)
@@ -20,7 +21,7 @@ def participate(home: Home, proposal: Proposal, observer: Observer) -> AuditLog:
         log = verify_log(proposal, folder.log_lines())
         if log.end is not None:
             return log
-        data = home.approved_data(proposal, approval)
+        data = on_device(home.approved_data(proposal, approval), device)
         site = Site(proposal, home.identity.key, data, folder, observer)
         take_part(site, home.identity, proposal, observer)
         return site.log

@@ -7,34 +7,57 @@ from typing import Literal, Protocol, Self
 
 import numpy as np
 
-from fairness.computation import Population
+from fairness.computation import Population, Query
+from fairness.fields import Arrays
 from fairness.settings import Settings
 from federation import documents
 from federation.documents import Hex32
 from federation.run_folder import RunFolder
 
+Stored = dict[str, list[float]]
+
+
+def stored(arrays: Arrays) -> Stored:
+    """A value that is not finite stops the run, and is then never read again."""
+    return {name: np.nan_to_num(array).astype(float).tolist() for name, array in arrays.items()}
+
 
 class Answered(Settings):
-    """The last query that the site answered, and the census as the site added it up."""
+    """The last query that the site took on, with the census as the site added it up.
+
+    `memory` is the method's own state before that step, and `kept` its state afterwards.
+    """
 
     format: Literal[1] = 1
     step: int
     query: Hex32
     records: int | None = None
     group_counts: list[int] = []
+    memory: Stored = {}
+    kept: Stored = {}
 
     @classmethod
-    def of(cls, step: int, query_digest: bytes, population: Population | None) -> Self:
-        if population is None:
-            return cls(step=step, query=query_digest.hex())
-        records, counts = population.records, population.group_counts.tolist()
-        return cls(step=step, query=query_digest.hex(), records=records, group_counts=counts)
+    def of(cls, step: int, query_digest: bytes, query: Query) -> Self:
+        census, memory = query.census, stored(query.memory)
+        return cls(
+            step=step,
+            query=query_digest.hex(),
+            records=census.records if census else None,
+            group_counts=census.group_counts.tolist() if census else [],
+            memory=memory,
+            kept=memory,
+        )
 
     @property
     def population(self) -> Population | None:
         if self.records is None:
             return None
         return Population(self.records, np.array(self.group_counts))
+
+    def memory_for(self, step: int) -> Arrays:
+        """A repeated step starts from the same state, so that it gives the same answer."""
+        state = self.memory if step == self.step else self.kept
+        return {name: np.array(values) for name, values in state.items()}
 
 
 class SiteStore(Protocol):

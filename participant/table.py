@@ -4,7 +4,7 @@ import csv
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TextIO
@@ -37,6 +37,7 @@ class Table:
     row_numbers: Array
     empty_rows: int
     columns: Mapping[str, Column]
+    arrays: Mapping[str, Array] = field(default_factory=dict)  # flat, one row for each record
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -73,17 +74,18 @@ def _find_header(top: Sequence[str], names: Sequence[str]) -> tuple[int, str]:
     return max(itertools.product(range(len(top)), _SEPARATORS), key=found)
 
 
-def _locate(header: Sequence[str], names: Sequence[str], source: str) -> list[int]:
+def locate(header: Sequence[str], names: Sequence[str], source: str, holder: str) -> list[int]:
+    """The place of each name in `header`, which the messages call `holder`."""
     keys = [column_key(cell) for cell in header]
     counts, faults = Counter(keys), []
     unused = counts.keys() - set(map(column_key, names))
     for name in names:
         if counts[column_key(name)] > 1:
-            faults.append(f"the header has the column {name!r} more than once. Keep one.")
+            faults.append(f"{holder} has the column {name!r} more than once. Keep one.")
         elif not counts[column_key(name)]:
             nearest = get_close_matches(column_key(name), unused, n=1)
             hint = f" Is it {header[keys.index(nearest[0])]!r}? Rename that." if nearest else ""
-            faults.append(f"the header has no column {name!r}, which the plan needs.{hint}")
+            faults.append(f"{holder} has no column {name!r}, which the plan needs.{hint}")
     if faults:
         raise faults_error(source, faults)
     return [keys.index(column_key(name)) for name in names]
@@ -109,7 +111,7 @@ def _read(file: TextIO, source: str, names: Sequence[str]) -> Table:
     start, separator = _find_header(top, names)
     records = _records(itertools.chain(top[start:], file), separator, start + 1, source)
     _, header = next(records)
-    places = _locate(header, names, source)
+    places = locate(header, names, source, "the header")
     width = max(place for place, cell in enumerate(header) if cell.strip()) + 1
     faults: list[str] = []
     empty_rows = 0

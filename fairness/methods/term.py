@@ -1,0 +1,19 @@
+"""TERM over sites (Li et al. 2021): average their changes with the weights p_k exp(t F_k)."""
+
+import numpy as np
+
+from fairness.computation import Query
+from fairness.fields import Array
+from fairness.methods.tilted import Tilted, TiltedSettings
+
+
+class TermSettings(TiltedSettings):
+    tilt: float = 1.0
+
+
+class Term(Tilted[TermSettings]):
+    settings_type = TermSettings
+
+    def tilt(self, risk: Array, change: Array, query: Query) -> tuple[Array, Array]:
+        weight = np.exp(self.settings.tilt * (risk - query.arrays["mean_risk"]))
+        return weight, weight
