@@ -1,106 +1,171 @@
-"""Measure the figures of docs/results.md with the `fairsum` command, and print them."""
+"""Measure the tables of docs/results.md with the `fairsum` command, and print their rows."""
 
 import argparse
-import json
-import os
-import statistics
-import subprocess
-import sys
+import csv
 import tempfile
 import time
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-SEEDS = range(5)
-ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+from experiments import Figure, Study, Summary, report, run, summary
 
-
-def run(*command: object) -> str:
-    done = subprocess.run(list(map(str, command)), env=ENVIRONMENT, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
+SEEDS, FEW_SEEDS, SPLITS = range(5), range(4), range(10)
 
 
-def summary(folder: Path) -> Any:
-    return json.loads(run("fairsum", "audit", "show", folder, "--json"))
+@dataclass(frozen=True)
+class Data:
+    scratch: Path
+    sources: dict[str, str | None]
+
+    def folder(self, name: str) -> Path:
+        out, source = self.scratch / name, self.sources.get(name)
+        if not out.exists():
+            run("fairsum", "data", name, "--out", out, *(["--from", source] if source else []))
+        return out
+
+    def study(self, name: str, suffix: str = "csv") -> Study:
+        folder = self.folder(name)
+        return Study(folder / "plan.toml", folder / f"train.{suffix}", folder / f"test.{suffix}")
 
 
-def variant(data: Path, name: str, old: str, new: str) -> Path:
-    plan = data / f"{name}.toml"
-    plan.write_text((data / "plan.toml").read_text().replace(old, new))
-    return plan
+def worst(each: Summary) -> float | None:
+    return each["worst_group_risk"]
 
 
-def simulate(plan: Path, sites: int, split: str, seed: int) -> Any:
-    data = plan.parent
-    out = data / f"{plan.stem}-{sites}-{split}-{seed}"
-    files = ["--data", data / "train.csv", "--test", data / "test.csv"]
-    options = ["--sites", sites, "--split", split, "--seed", seed, "--out", out]
-    run("fairsum", "simulate", plan, *files, *options)
-    return summary(out)
+def overall(figure: str) -> Figure:
+    return lambda each: each["overall"][figure]
 
 
-def spread(values: list[float]) -> str:
-    return f"{statistics.mean(values):.4f} ({min(values):.4f} to {max(values):.4f})"
+def group(place: int, figure: str = "risk") -> Figure:
+    return lambda each: each["training_groups"][place][figure]
 
 
-def report(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def gap(figure: str) -> Figure:
+    return lambda each: each["gaps"][0][figure]
 
 
-def adult(data: Path) -> None:
-    printed = 'rounds = 1000\nrecipe = "printed"'
-    plan = data / "plan.toml"
-    for name, each, sites, split in (
-        ("FedMinMax", plan, 1, "iid"),
-        ("FedMinMax", plan, 40, "esg"),
-        ("FedMinMax", plan, 40, "psg"),
-        ("FedMinMax", plan, 40, "ssg"),
-        ("FedMinMax as printed", variant(data, "printed", "rounds = 50", printed), 3, "iid"),
-        ("FedAvg", variant(data, "fedavg", '"fedminmax"', '"fedavg"'), 10, "iid"),
+GAPS = [gap(n) for n in ("balanced_accuracy", "subgroup_accuracy_gap", "parity_gap", "odds_gap")]
+TAIL: list[Figure] = [lambda each: each["cvar"], overall("risk")]
+
+
+def minimax(data: Data) -> None:
+    adult, groups = data.study("adult"), {"groups": ["sex", "income"]}
+    for method, sites, splits in (
+        ({"name": "fedminmax", "rounds": 50}, 1, ["iid"]),
+        ({"name": "fedminmax", "rounds": 50}, 40, ["esg", "psg", "ssg"]),
+        ({"name": "fedminmax", "rounds": 1000, "recipe": "printed"}, 3, ["iid"]),
+        ({"name": "afl", "rounds": 150}, 40, ["iid", "ssg"]),
+        ({"name": "local_fedminmax", "rounds": 50}, 40, ["iid", "ssg"]),
+        ({"name": "fedavg", "rounds": 50}, 40, ["iid", "ssg"]),
+        ({"name": "qfedavg", "rounds": 50}, 40, ["iid", "ssg"]),
+        ({"name": "term", "rounds": 50}, 40, ["iid", "ssg"]),
     ):
-        runs = [simulate(each, sites, split, seed) for seed in SEEDS]
-        worst = spread([one["worst_group_risk"] for one in runs])
-        accuracy = statistics.mean(one["overall"]["accuracy"] for one in runs)
-        report(name, runs[0]["rounds"], f"{sites}, {split}", worst, f"{accuracy:.3f}")
-    script, start = Path(__file__).parents[1] / "deploy" / "three-sites.sh", time.monotonic()
-    run(script, plan, data / "train.csv", data / "test.csv", data / "processes")
-    seconds, result = time.monotonic() - start, summary(data / "processes" / "run")
-    report("3 agents over gRPC", f"{result['worst_group_risk']:.4f}", f"{seconds:.0f} s")
+        for split in splits:
+            runs = adult.simulate(method | groups, sites, split, FEW_SEEDS)
+            report([method, sites, split], runs, [worst, overall("accuracy")])
 
 
-def synthetic(data: Path) -> None:
-    fixed = variant(data, "fixed", "rounds = 300", "rounds = 300\nadversary_rate = 0")
-    for name, plan in (("FedMinMax", data / "plan.toml"), ("Fixed equal weights", fixed)):
-        runs = [simulate(plan, 6, "ssg", seed)["training_groups"] for seed in SEEDS]
-        report(name, *(spread([groups[group]["risk"] for groups in runs]) for group in (0, 1)))
+def adversary(data: Data) -> None:
+    study = data.study("synthetic")
+    method = tomllib.loads(study.plan.read_text())["method"]
+    for keys in ({}, {"adversary_rate": 0}):
+        report([keys], study.simulate(method | keys, 6, "ssg", FEW_SEEDS), [group(0), group(1)])
 
 
-def demo(out: Path) -> None:
+def tail(data: Data) -> None:
+    adult = data.study("adult")
+    # The groups only deal the rows and name the tail's make-up; these methods do not use them.
+    common = {"rounds": 300, "groups": ["sex", "income"]}
+    for method in (
+        {"name": "fedsrcvar"},
+        {"name": "fedrcvar"},
+        {"name": "fedsrcvar", "mean_weight": 0.05},
+        {"name": "fedsrcvar", "mean_weight": 1},
+        {"name": "dro", "batch_size": 2048},
+    ):
+        runs = adult.simulate(common | method, 10, "dirichlet:0.5", FEW_SEEDS)
+        report(
+            [method],
+            runs,
+            [*TAIL, overall("accuracy"), *(group(n, "tail_share") for n in range(4))],
+        )
+    for weight in (0.05, 0.5, 1):
+        method = {"name": "fedrcvar", "rounds": 300, "mean_weight": weight}
+        runs = data.study("synthetic-tail").simulate(method, 3, "iid", FEW_SEEDS)
+        report(["synthetic-tail", method], runs, TAIL)
+
+
+def _ablation(study: Study, attribute: str, sites: int, seeds: range) -> None:
+    cells = {"attribute": attribute}
+    for method in (
+        {"name": "wfds", **cells},
+        {"name": "wfds", **cells, "smoothing": "kl"},
+        {"name": "wfds", **cells, "smoothing": "none"},
+        {"name": "wfds", **cells, "radius": 0},
+        {"name": "wfds", **cells, "radius": 0, "smoothing": "none"},
+        {"name": "fairbatch", **cells, "momentum": 0.9},
+        {"name": "fairfed", **cells, "momentum": 0.9},
+        {"name": "fedavg", "momentum": 0.9},
+    ):
+        report([method], study.simulate(method | {"rounds": 10}, sites, "iid", seeds), GAPS)
+
+
+def wfds_adult(data: Data) -> None:
+    adult, method = data.study("adult"), {"name": "wfds", "attribute": "sex", "rounds": 10}
+    _ablation(adult, "sex", 10, SEEDS)
+    report([method, "dirichlet:0.5"], adult.simulate(method, 10, "dirichlet:0.5", SEEDS), GAPS)
+
+
+def wfds_compas(data: Data) -> None:
+    folder = data.folder("compas")
+    with (folder / "compas.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    with (folder / "screened.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(r for r in rows if abs(float(r["days_b_screening_arrest"] or "inf")) <= 30)
+    plan = Path(__file__).with_name("compas-wfds.toml")
+    _ablation(Study(plan, folder / "screened.csv"), "race", 5, SPLITS)
+
+
+def fashion(data: Data) -> None:
     start = time.monotonic()
-    print(run("fairsum", "demo", "--out", out))
+    runs = data.study("fashion-mnist", "npz").simulate(None, 10, "iid", [0])
+    report(
+        [f"{time.monotonic() - start:.0f} s"],
+        runs,
+        [worst, overall("accuracy"), *map(group, range(10))],
+    )
+
+
+def processes(data: Data) -> None:
+    adult, out = data.study("adult"), data.scratch / "processes"
+    script, start = Path(__file__).parents[1] / "deploy" / "three-sites.sh", time.monotonic()
+    run(script, adult.plan, adult.data, adult.test, out)
+    report([f"3 agents, {time.monotonic() - start:.0f} s"], [summary(out / "run")], [worst])
+    start = time.monotonic()
+    print(run("fairsum", "demo", "--out", data.scratch / "demo"))
     print(f"The demo took {time.monotonic() - start:.0f} s.")
+
+
+TABLES: dict[str, Callable[[Data], None]] = {
+    table.__name__.replace("_", "-"): table
+    for table in (minimax, adversary, tail, wfds_adult, wfds_compas, fashion, processes)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--adult", metavar="DIR", help="adult.data and adult.test, if downloaded")
-    source = parser.parse_args().adult
+    parser.add_argument("--table", action="append", choices=TABLES, help="default: all of them")
+    for name in ("adult", "compas", "fashion-mnist"):
+        parser.add_argument(f"--{name}", dest=name, metavar="DIR", help="if already downloaded")
+    options = vars(parser.parse_args())
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        run(
-            "fairsum",
-            "data",
-            "adult",
-            "--out",
-            folder / "adult",
-            *(["--from", source] if source else []),
-        )
-        run("fairsum", "data", "synthetic", "--out", folder / "synthetic")
-        adult(folder / "adult")
-        synthetic(folder / "synthetic")
-        demo(folder / "demo")
+        for name in options.pop("table") or TABLES:
+            print(f"\n{name}", flush=True)
+            TABLES[name](Data(Path(scratch), options))
 
 
 if __name__ == "__main__":

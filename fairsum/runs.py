@@ -13,6 +13,8 @@ from federation.proposal import Proposal
 from federation.run_folder import RunFolder
 from federation.verifier import verify_log, verify_model
 
+_NEAR_UNIFORM = 0.07
+
 
 @dataclass(frozen=True)
 class OpenedRun:
@@ -37,6 +39,19 @@ class OpenedRun:
             )
         return self.log.last_evaluation
 
+    def warnings(self) -> list[str]:
+        risk, found = self.evaluation().figures.overall.risk, []
+        uniform = self.proposal.plan.problem.uniform_loss
+        if risk is not None and abs(risk / uniform - 1) < _NEAR_UNIFORM:
+            found.append(
+                f"The mean loss, {risk:.3f}, is near the {uniform:.3f} of giving every class the "
+                "same probability. The model may have collapsed to that, and accuracy would not "
+                "show it. Raise rho or mean_weight if the method has them, or train for longer."
+            )
+        if self.log.saturated:
+            found.append(f"{self.log.saturated:,} values were clipped to their bounds in this run.")
+        return found
+
     def summary(self) -> dict[str, Any]:
         """What `audit show --json` prints."""
         plan, evaluation = self.proposal.plan, self.evaluation()
@@ -53,6 +68,7 @@ class OpenedRun:
             "privacy": None,
             "saturated": self.log.saturated,
             "worst_group_risk": max(published) if published and published == risks else None,
+            "warnings": self.warnings(),
             **evaluation.figures.model_dump(),
         }
 

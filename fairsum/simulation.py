@@ -21,11 +21,11 @@ from federation.plan import Plan
 from federation.proposal import check_site_count, propose
 from federation.run_folder import RunFolder
 from federation.storage import locked, require_unused
-from participant.encoding import encode_table, plan_columns, read_rows
+from participant.encoding import encode_table, plan_columns, read_columns, read_rows
 from participant.local_data import held_out, site_data
 from participant.machine import Site
 from participant.store import MemoryStore
-from participant.table import Column, read_table
+from participant.table import Column
 from secagg.framing import digest
 
 
@@ -38,7 +38,7 @@ def _check_sites(sites: int) -> None:
 
 def _split_groups(plan: Plan, rows: Rows) -> Array:
     """The training groups; without any, the first attribute crossed with the label."""
-    if plan.method.groups:
+    if plan.group_columns:
         return rows.groups
     if not plan.data.attributes:
         return rows.labels
@@ -59,7 +59,9 @@ def _hold_out(plan: Plan, rows: Rows) -> Array:
 def _deal_file(
     plan: Plan, file: Path, sites: int | None, split: Split, observer: Observer
 ) -> tuple[Rows, Array]:
-    table = read_table(file, [*plan_columns(plan), *([split.column] if split.column else [])])
+    if split.column in plan.data.array_shapes:
+        raise InputError(f"--split cannot go by {split.column!r}, which holds arrays.")
+    table = read_columns(file, plan, [*plan_columns(plan), *filter(None, [split.column])])
     encoded = encode_table(table, plan, observer)
     if split.column:
         groups = _value_codes(table.columns[split.column])[encoded.kept]

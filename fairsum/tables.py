@@ -5,17 +5,27 @@ from collections.abc import Mapping, Sequence
 from rich import box
 from rich.table import Table
 
-from fairness.metrics import GroupFigures
+from fairness.figures import Figures, GroupFigures
 from fairsum.runs import OpenedRun
-from fairsum.terminal import console, plain, result
+from fairsum.terminal import console, plain, remark, result
 from federation.plan import group_name
 
 _RATES = {
     "risk": "risk",
     "accuracy": "accuracy",
+    "tail_share": "of tail",
     "selection_rate": "selected",
     "true_positive_rate": "TPR",
     "false_positive_rate": "FPR",
+    "auc": "AUC",
+    "calibration_error": "ECE",
+}
+_FOR_ANY_CLASSES = 3
+_GAPS = {
+    "balanced_accuracy": "balanced accuracy",
+    "subgroup_accuracy_gap": "subgroup gap",
+    "parity_gap": "parity gap",
+    "odds_gap": "odds gap",
 }
 
 
@@ -23,17 +33,28 @@ def _cell(figure: float | None, style: str = ".3f") -> str:
     return "-" if figure is None else format(figure, style)
 
 
-def _table(headings: Sequence[str]) -> Table:
+def _table(headings: Sequence[str], first: str = "group") -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("group", overflow="fold")
+    table.add_column(first, overflow="fold")
     for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
     return table
 
 
+def _print_gaps(figures: Figures) -> None:
+    if figures.gaps:
+        table = _table(list(_GAPS.values()), "attribute")
+        for gaps in figures.gaps:
+            table.add_row(plain(gaps.attribute), *(_cell(getattr(gaps, name)) for name in _GAPS))
+        console().print(table)
+
+
 def print_evaluation(run: OpenedRun, *, intersections: bool) -> None:
     plan, evaluation = run.proposal.plan, run.evaluation()
-    figures, shown = evaluation.figures, list(_RATES)[: None if plan.problem.classes == 2 else 2]
+    figures, shown = (
+        evaluation.figures,
+        list(_RATES)[: None if plan.problem.classes == 2 else _FOR_ANY_CLASSES],
+    )
     sections: dict[tuple[str, ...], dict[str, GroupFigures]] = {}
     others = [row for row in figures.groups if intersections or len(row.group) == 1]
     for row in (figures.overall, *figures.training_groups, *others):
@@ -46,14 +67,17 @@ def print_evaluation(run: OpenedRun, *, intersections: bool) -> None:
         table.add_section()
     result(f"{plan.name}: {plan.method.name} after round {evaluation.round}, on test records")
     console().print(table)
+    _print_gaps(figures)
     result(
         f"Risk is the mean {plan.method.loss.replace('_', ' ')}. A dash is withheld to protect "
         "a small count, or has no denominator. No differential privacy."
     )
     if (worst := run.summary()["worst_group_risk"]) is not None:
         result(f"Worst training group's risk: {worst:.4f}")
-    if run.log.saturated:
-        result(f"Warning: {run.log.saturated:,} values were clipped to their bounds in this run.")
+    if figures.cvar is not None:
+        result(f"Risk of the tail, the worst {figures.tail:.3g} of records (CVaR): {figures.cvar}")
+    for warning in run.warnings():
+        remark(f"Warning: {warning}")
 
 
 def print_comparison(runs: Mapping[str, OpenedRun]) -> None:

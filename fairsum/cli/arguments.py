@@ -10,4 +10,8 @@ ProposalFile = Annotated[
     Path, typer.Argument(metavar="PROPOSAL", help="The file that `coordinator propose` wrote.")
 ]
 HomeFolder = Annotated[Path, typer.Argument(metavar="HOME", help="This party's folder of keys.")]
+Device = Annotated[
+    str,
+    typer.Option(metavar="NAME", envvar="FAIRSUM_DEVICE", help="Where torch computes, as in cuda."),
+]
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]

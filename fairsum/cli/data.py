@@ -12,6 +12,7 @@ From = Annotated[
     Path | None,
     typer.Option("--from", metavar="DIR", help="Read the publisher's files here; fetch nothing."),
 ]
+Seed = Annotated[int, typer.Option(metavar="S", min=0)]
 Mirror = Annotated[
     str | None, typer.Option(metavar="URL", help="Fetch the same files from under this URL.")
 ]
@@ -27,7 +28,7 @@ def _add_plan(out: Path, name: str, credit: str) -> None:
 
 
 def _fetch(name: str, out: Path, folder: Path | None, mirror: str | None) -> None:
-    from fairsum.datasets import adult, compas
+    from fairsum.datasets import adult, compas, fashion_mnist
     from fairsum.datasets.files import Source
     from fairsum.progress import Notices
     from federation.errors import InputError
@@ -36,7 +37,7 @@ def _fetch(name: str, out: Path, folder: Path | None, mirror: str | None) -> Non
     if folder and mirror:
         raise InputError("Give --from or --mirror, not both.")
     require_unused(out)
-    dataset = {"adult": adult, "compas": compas}[name]
+    dataset = {"adult": adult, "compas": compas, "fashion-mnist": fashion_mnist}[name]
     dataset.write(out, Source(folder, mirror), Notices())
     _add_plan(out, name, dataset.CREDIT)
 
@@ -54,7 +55,41 @@ def compas(out: Out, folder: From = None, mirror: Mirror = None) -> None:
 
 
 @app.command()
-def synthetic(out: Out, seed: Annotated[int, typer.Option(metavar="S", min=0)] = 0) -> None:
+def fashion_mnist(out: Out, folder: From = None, mirror: Mirror = None) -> None:
+    """Images of garments: train.npz and test.npz."""
+    _fetch("fashion-mnist", out, folder, mirror)
+
+
+@app.command()
+def acs_employment(
+    out: Out,
+    files: Annotated[
+        list[Path], typer.Option("--from", metavar="FILE", help="A PUMS person file, up to 2018.")
+    ],
+) -> None:
+    """The ACS Employment task, from files that you have: acs-employment.csv."""
+    from fairsum.datasets import acs
+    from federation.storage import require_unused
+
+    require_unused(out)
+    acs.write(out, files)
+    _add_plan(out, "acs-employment", acs.CREDIT)
+
+
+@app.command()
+def synthetic_tail(out: Out, seed: Seed = 0) -> None:
+    """The thesis's set without groups: train.csv and test.csv."""
+    from fairsum.datasets import synthetic as first
+    from fairsum.datasets import synthetic_tail as dataset
+    from federation.storage import require_unused
+
+    require_unused(out)
+    dataset.write(out, seed)
+    _add_plan(out, "synthetic-tail", first.CREDIT)
+
+
+@app.command()
+def synthetic(out: Out, seed: Seed = 0) -> None:
     """The two-group set of the FedMinMax thesis: train.csv and test.csv."""
     from fairsum.datasets import synthetic as dataset
     from federation.storage import require_unused

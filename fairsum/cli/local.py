@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fairsum.cli.arguments import PlanFile, RunArgument
+from fairsum.cli.arguments import Device, PlanFile, RunArgument
 
 
 def demo(
@@ -23,7 +23,7 @@ def demo(
 def simulate(
     plan_file: PlanFile,
     data: Annotated[
-        list[Path], typer.Option(metavar="FILE", help="A CSV file to split, or one for each site.")
+        list[Path], typer.Option(metavar="FILE", help="A data file to split, or one for each site.")
     ],
     out: Annotated[Path, typer.Option(metavar="RUN", help="A new folder for the run.")],
     sites: Annotated[
@@ -41,6 +41,7 @@ def simulate(
     seed: Annotated[
         int | None, typer.Option(metavar="S", min=0, help="Overrides the plan's seed.")
     ] = None,
+    device: Device = "cpu",
 ) -> None:
     """Run a plan in one process, with real masks."""
     from fairsum import simulation
@@ -50,9 +51,11 @@ def simulate(
     from fairsum.tables import print_evaluation
     from fairsum.terminal import result
     from federation.plan import load_plan
+    from participant.local_data import on_device
 
     plan, how = load_plan(plan_file, seed), None if split is None else Split.parse(split)
     site_data = simulation.load_sites(plan, data, test, sites, how, Notices())
+    site_data = [on_device(each, device) for each in site_data]
     with progress(plan) as display:
         log = simulation.simulate(plan, site_data, out, display)
     require_complete(log, out)
@@ -62,7 +65,7 @@ def simulate(
 
 def predict(
     run: RunArgument,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file with the features.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A data file with the features.")],
 ) -> None:
     """Write a run's predictions for a file, as CSV."""
     from fairsum import prediction

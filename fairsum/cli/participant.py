@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fairsum.cli.arguments import HomeFolder, ProposalFile
+from fairsum.cli.arguments import Device, HomeFolder, ProposalFile
 from federation.errors import RunError
 
 app = typer.Typer(no_args_is_help=True, help="Take part as a site.")
@@ -37,7 +37,7 @@ def _confirmed() -> bool:
 def approve(
     home: HomeFolder,
     proposal_file: ProposalFile,
-    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's rows, as CSV.")],
+    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's rows, as CSV or .npz.")],
     test: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Test rows, in place of a hold-out.")
     ] = None,
@@ -65,6 +65,7 @@ def run(
     proposal_file: Annotated[
         Path | None, typer.Argument(metavar="[PROPOSAL]", help="Default: the one approved last.")
     ] = None,
+    device: Device = "cpu",
 ) -> None:
     """Answer the coordinator until an approved run is complete."""
     from fairsum.progress import progress
@@ -77,7 +78,7 @@ def run(
     site = Home(home)
     proposal, _ = site.approved(load_proposal(proposal_file) if proposal_file else None)
     with progress(proposal.plan) as display:
-        log = participate(site, proposal, display)
+        log = participate(site, proposal, device, display)
     folder = site.run_folder(proposal.digest).path
     require_complete(log, folder)
     result(f"Run: {folder}")

@@ -1,1 +1,1 @@
-"""Example data sets: two public ones that are fetched, and two that are generated."""
+"""Example data sets, public and generated, each with a plan."""

@@ -52,6 +52,6 @@ def _parse(text: str, name: str) -> list[list[str]]:
 
 
 def write(out: Path, source: Source, observer: Observer) -> None:
-    tables = {name: _parse(source.read(file, observer), file.name) for name, file in FILES.items()}
+    tables = {name: _parse(source.text(file, observer), file.name) for name, file in FILES.items()}
     for name, rows in tables.items():
         write_csv(out / name, _HEADER, rows)

@@ -35,7 +35,7 @@ _KEPT = (
 
 
 def write(out: Path, source: Source, observer: Observer) -> None:
-    text = source.read(FILE, observer, also_named=_EXTRACT)
+    text = source.text(FILE, observer, also_named=_EXTRACT)
     try:
         header, *rows = filter(None, csv.reader(io.StringIO(text, newline="")))
         # The publisher's header has two names twice. The first of each is the usual one.

@@ -1,8 +1,11 @@
 """Fetching a publisher's file against a pinned hash, and writing a data set's folder."""
 
 import csv
+import gzip
 import http.client
+import io
 import urllib.request
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -13,17 +16,25 @@ from federation.observer import Observer
 from federation.storage import read_file
 from secagg.framing import sha256
 
-_LARGEST_DOWNLOAD = 32 * 2**20
+_LARGEST_FILE = 64 * 2**20
 _TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Published:
-    """A file as its publisher serves it, under `base`."""
+    """A file as its publisher serves it, under `base`. A .gz file's hash is of its content."""
 
     base: str
     name: str
     sha256: str
+
+    def unpacked(self, data: bytes) -> bytes:
+        if not self.name.endswith(".gz"):
+            return data
+        try:
+            return gzip.GzipFile(fileobj=io.BytesIO(data)).read(_LARGEST_FILE)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{self.name} is not a whole gzip file. Fetch it again.") from error
 
 
 @dataclass(frozen=True)
@@ -33,33 +44,35 @@ class Source:
     folder: Path | None = None
     mirror: str | None = None
 
-    def read(self, file: Published, observer: Observer, also_named: str | None = None) -> str:
+    def read(self, file: Published, observer: Observer, also_named: str | None = None) -> bytes:
         if self.folder is None:
-            data = _download(f"{(self.mirror or file.base).rstrip('/')}/{file.name}", file.sha256)
-        else:
-            path = self.folder / file.name
-            if also_named and not path.exists() and (self.folder / also_named).exists():
-                path = self.folder / also_named
-            data = read_file(path, "data file")
-            if sha256(data).hex() != file.sha256:
-                observer.notice(f"{path} is not byte for byte the publisher's {file.name}.")
+            return _download(f"{(self.mirror or file.base).rstrip('/')}/{file.name}", file)
+        path = self.folder / file.name
+        if also_named and not path.exists() and (self.folder / also_named).exists():
+            path = self.folder / also_named
+        data = file.unpacked(read_file(path, "data file"))
+        if sha256(data).hex() != file.sha256:
+            observer.notice(f"{path} is not byte for byte the publisher's {file.name}.")
+        return data
+
+    def text(self, file: Published, observer: Observer, also_named: str | None = None) -> str:
         try:
-            return data.decode("utf-8-sig")
+            return self.read(file, observer, also_named).decode("utf-8-sig")
         except UnicodeDecodeError as error:
             raise InputError(f"{file.name} is not UTF-8 text. Use the publisher's file.") from error
 
 
-def _download(url: str, expected: str) -> bytes:
+def _download(url: str, file: Published) -> bytes:
     if not url.startswith(("https://", "http://")):
         raise InputError("--mirror must start with https:// or http://. For a folder use --from.")
     advice = "Download it yourself, and name its folder with --from."
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            data: bytes = response.read(_LARGEST_DOWNLOAD)
+            data = file.unpacked(response.read(_LARGEST_FILE))
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise RunError(f"Cannot download {url} ({error}). {advice}") from error
-    if sha256(data).hex() != expected:
-        raise RunError(f"{url} does not have the SHA-256 {expected}, so it was not used. {advice}")
+    if sha256(data).hex() != file.sha256:
+        raise RunError(f"{url} does not have the SHA-256 {file.sha256}, and is not used. {advice}")
     return data
 
 

@@ -3,13 +3,18 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from fairlearn import metrics as fairlearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from sklearn import metrics as oracle
+from sklearn.calibration import calibration_curve
 
+from fairness.evaluation import BINS
+from fairness.figures import Axis, GroupFigures
+from fairness.gaps import gaps as gaps_of
 from fairness.learner import Learner
-from fairness.metrics import Axis, figures
+from fairness.metrics import figures
 from fairness.small_cells import merge_small
 from tests.support import study
 from tests.support.federation import Federation
@@ -19,8 +24,18 @@ SHAPE = (3, 4, 2, 2)  # each attribute has a place for `unknown`; then the label
 
 
 def published(counts, min_cell=11):
-    sums = {"outcomes": counts.reshape(-1, 2, 2), "loss": counts.sum(-1).reshape(-1, 2) * 0.5}
-    result = figures(sums, [SEX, RACE], LABEL, ["sex", "y"], min_cell)
+    outcomes = counts.reshape(-1, 2, 2)
+    histogram = np.pad(outcomes, [(0, 0), (0, 0), (0, BINS - 2)])  # wrong ones have the top loss
+    sums = {
+        "outcomes": outcomes,
+        "loss": outcomes.sum(-1) * 0.5,
+        "loss_counts": histogram,
+        "loss_totals": np.zeros(BINS),
+        "score_counts": histogram,
+        "score_totals": np.zeros((len(outcomes), 10)),
+    }
+    tail = max(outcomes[..., 0].sum(), 1) / max(outcomes.sum(), 1)  # the wrong ones, exactly
+    result = figures(sums, [SEX, RACE], LABEL, ["sex", "y"], min_cell, tail)
     return [result.overall, *result.training_groups, *result.groups]
 
 
@@ -49,6 +64,64 @@ def test_figures_from_masked_sums_equal_scikit_learn_on_pooled_rows(tmp_path):
         assert row.false_positive_rate == (fp / (fp + tn) if fp + tn else None)
 
 
+@pytest.fixture(scope="module")
+def scored(tmp_path_factory):
+    """A run's figures, and the labels, groups, scores and losses of its pooled rows."""
+    plan, records = study.plan(method={"rounds": 30, "groups": ["sex", "ill"]}), study.records(3000)
+    data = study.sites_of(plan, [records[n::3] for n in range(3)])
+    run, rows = (
+        Federation(tmp_path_factory.mktemp("run"), plan, data).complete(),
+        study.encode(plan, records),
+    )
+    losses, p = Learner(plan.problem, rows.inputs).score(run.model(), rows.labels)
+    return run.evaluation().figures, rows.labels, rows.groups, p[:, 1], losses
+
+
+def test_gaps_equal_fairlearn(scored):
+    result, y, cell, scores, _ = scored
+    gaps, pooled = result.gaps[0], {"y_true": y, "y_pred": scores > 0.5}
+    by_sex = pooled | {"sensitive_features": cell // 2}
+    assert gaps.parity_gap == pytest.approx(fairlearn.demographic_parity_difference(**by_sex))
+    assert gaps.odds_gap == pytest.approx(
+        2 * fairlearn.equalized_odds_difference(**by_sex, agg="mean")
+    )
+    cells = fairlearn.MetricFrame(metrics=oracle.accuracy_score, sensitive_features=cell, **pooled)
+    accuracies = cells.by_group.to_numpy()
+    assert gaps.balanced_accuracy == pytest.approx(accuracies.mean())
+    assert gaps.subgroup_accuracy_gap == pytest.approx(
+        np.abs(accuracies[:, None] - accuracies).sum() / 2
+    )
+
+
+def test_auc_and_calibration_equal_scikit_learn(scored):
+    result, y, cell, scores, _ = scored
+    for row, chosen in ((result.overall, cell >= 0), (result.groups[0], cell < 2)):
+        assert row.auc == pytest.approx(oracle.roc_auc_score(y[chosen], scores[chosen]), abs=5e-4)
+        observed, predicted = calibration_curve(y[chosen], scores[chosen], n_bins=10)
+        sizes = np.histogram(scores[chosen], 10, (0, 1))[0]
+        expected = np.average(np.abs(observed - predicted), weights=sizes[sizes > 0])
+        assert row.calibration_error == pytest.approx(expected, abs=1e-4)
+
+
+def test_cvar_and_the_tail_s_make_up_equal_those_of_sorted_losses(scored):
+    result, _, cell, _, losses = scored
+    worst = np.argsort(losses)[-300:]
+    assert result.cvar == pytest.approx(losses[worst].mean(), abs=2e-4)
+    shares = [row.tail_share for row in result.training_groups]
+    assert shares == pytest.approx(np.bincount(cell[worst]) / 300, abs=0.01)
+
+
+def test_a_gap_that_rests_on_a_withheld_rate_is_withheld():
+    rows = [
+        GroupFigures(group={"a": "x"}, count=50, selection_rate=0.5),
+        GroupFigures(group={"a": "y"}, count=40),
+    ]
+    unknown = GroupFigures(group={"a": "unknown"}, count=30, selection_rate=0.9)
+    assert gaps_of("a", [*rows, unknown], []).parity_gap is None
+    rows[1] = rows[1].model_copy(update={"selection_rate": 0.25})
+    assert gaps_of("a", [*rows, unknown], []).parity_gap == 0.25
+
+
 def equations(rows):
     """Every count that the published figures give away, as a 0/1 row over the cells."""
     sex, race, label, right = np.indices(SHAPE).reshape(4, -1)
@@ -65,6 +138,7 @@ def equations(rows):
             (row.count, members, members),
             (row.risk, members, members),
             (row.accuracy, right == 1, members),
+            (row.auc, positive, members),
             (row.selection_rate, selected, members),
             (row.true_positive_rate, selected, members & positive),
             (row.false_positive_rate, selected, members & ~positive),
@@ -98,6 +172,15 @@ def test_the_solver_finds_a_small_count_when_nothing_is_withheld():
     counts[0, 0, 1, 0] = 3
     assert solvable_small_counts(counts, published(counts, min_cell=1)) == [[2]]
     assert solvable_small_counts(counts, published(counts)) == []
+
+
+def test_no_small_count_in_the_tail_is_published():
+    counts = np.zeros(SHAPE, int)
+    counts[:2, :3] = 40
+    counts[0, 0, :, 0] = 2
+    rows = {tuple(row.group.values()): row for row in published(counts)}
+    assert rows["a",].tail_share == pytest.approx(84 / 404, abs=1e-3)
+    assert (rows["f", "a"].tail_share, rows["m", "a"].tail_share) == (None, None)
 
 
 def test_one_small_cell_leaves_the_figures_by_attribute_standing():

@@ -1,12 +1,17 @@
 import csv
 import functools
+import gzip
 import http.server
 import threading
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from fairsum.datasets import compas
+from fairsum.datasets import compas, fashion_mnist
+from federation.observer import Observer
+from federation.plan import load_plan
+from participant.encoding import read_rows
 from secagg.framing import sha256
 from tests.support.deployment import free_port
 
@@ -91,3 +96,49 @@ def test_a_failed_download_says_what_to_do(fairsum, mirror, tmp_path):
     )
     assert outcome.code == 1
     assert "name its folder with --from" in outcome.err
+
+
+def test_fashion_mnist_is_read_from_idx_files(fairsum, mirror, tmp_path):
+    pixels = np.arange(3 * 784).astype(np.uint8)
+    for images, labels in fashion_mnist.FILES.values():
+        header = b"\0\0\x08\x03" + b"".join(n.to_bytes(4) for n in (3, 28, 28))
+        (mirror[0] / images.name).write_bytes(gzip.compress(header + pixels.tobytes()))
+        (mirror[0] / labels.name).write_bytes(gzip.compress(b"\0\0\x08\x01\0\0\0\x03\x09\0\x06"))
+    out = tmp_path / "out"
+    assert "SHA-256" in fairsum("data", "fashion-mnist", "--out", out, "--mirror", mirror[1]).err
+    assert fairsum("data", "fashion-mnist", "--out", out, "--from", mirror[0]).code == 0
+    rows = read_rows(out / "test.npz", load_plan(out / "plan.toml"), Observer())
+    assert rows.labels.tolist() == [9, 0, 6]
+    assert rows.inputs.ravel() == pytest.approx(pixels / 255)
+    (mirror[0] / labels.name).write_bytes(gzip.compress(b"\0\0\x08\x01\0\0\0\x03\x09"))
+    outcome = fairsum("data", "fashion-mnist", "--out", tmp_path / "cut", "--from", mirror[0])
+    assert "not in the IDX format" in outcome.err
+
+
+def test_acs_employment_is_built_from_a_pums_file(fairsum, tmp_path):
+    """The three persons are made up, in the layout of the 2018 files."""
+    pums, out = tmp_path / "psam_p06.csv", tmp_path / "out"
+    pums.write_text(
+        "SERIALNO,ST,AGEP,SCHL,MAR,RELP,DIS,ESP,CIT,MIG,MIL,ANC,NATIVITY,DEAR,DEYE,DREM,SEX,RAC1P,ESR\n"
+        "X1,06,41,21,1,00,2,,1,1,4,1,1,2,2,2,2,2,1\n"
+        "X2,06,02,,5,02,2,1,1,3,,2,1,2,2,,1,9,\n"
+        "X3,06,30,09,5,17,1,,5,2,1,4,2,2,2,1,1,1,4\n"
+    )
+    assert fairsum("data", "acs-employment", "--from", pums, "--out", out).code == 0
+    assert "X1" not in (out / "acs-employment.csv").read_text()
+    plan = load_plan(out / "plan.toml")
+    groups = read_rows(out / "acs-employment.csv", plan, Observer()).groups
+    assert [tuple(plan.groups[g].values()) for g in groups] == [
+        ("Black", "yes"),
+        ("Other", "no"),
+        ("White", "no"),
+    ]
+
+
+def test_the_second_synthetic_set_is_uncertain_only_in_the_middle(fairsum, tmp_path):
+    fairsum("data", "synthetic-tail", "--out", tmp_path / "out")
+    assert fairsum("plan", "check", tmp_path / "out" / "plan.toml").code == 0
+    x, source, y = np.array(table(tmp_path / "out" / "train.csv")[1:], float).T
+    assert (y == (x > 0))[np.abs(x) > 0.5].all()
+    assert y[np.abs(x - 1 / 3) < 0.05].mean() == pytest.approx(0.75, abs=0.05)
+    assert x[source == 0].max() <= 0.5 < x[source == 1].max()

@@ -72,6 +72,7 @@ def test_a_test_file_replaces_the_hold_out(fairsum, simulate, tmp_path):
     assert list(summary["groups"][0]) == [
         *("group", "count", "risk", "accuracy"),
         *("selection_rate", "true_positive_rate", "false_positive_rate"),
+        *("auc", "calibration_error", "tail_share"),
     ]
 
 

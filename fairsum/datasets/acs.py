@@ -1,0 +1,36 @@
+"""The ACS Employment task (Ding et al. 2021), from the Census Bureau's PUMS person files."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fairsum.datasets.files import write_csv
+from federation.columns import spelling_key
+from participant.table import Table, read_table
+
+CREDIT = "American Community Survey PUMS, by the US Census Bureau; the task is by Ding et al."
+
+# As the survey named them up to 2018, the year that the thesis uses.
+_KEPT = (
+    *("ST", "AGEP", "SCHL", "MAR", "RELP", "DIS", "ESP", "CIT", "MIG", "MIL", "ANC"),
+    *("NATIVITY", "DEAR", "DEYE", "DREM", "SEX", "RAC1P"),
+)
+_STATUS = "ESR"
+_AT_WORK = "1"
+
+
+def _rows(table: Table) -> Iterator[tuple[str, ...]]:
+    columns = []
+    for name in (*_KEPT, _STATUS):
+        cells = [spelling_key(cell) for cell in table.columns[name].cells]
+        if name == _STATUS:
+            cells = ["yes" if cell == _AT_WORK else "no" for cell in cells]
+        columns.append(np.array(cells, object)[table.columns[name].positions])
+    return zip(*columns, strict=True)
+
+
+def write(out: Path, files: Sequence[Path]) -> None:
+    tables = [read_table(file, [*_KEPT, _STATUS]) for file in files]
+    rows = (row for table in tables for row in _rows(table))
+    write_csv(out / "acs-employment.csv", [*_KEPT, "employed"], rows)

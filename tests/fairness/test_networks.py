@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from fairness.architectures import Architecture, initial_parameters
+from fairness.learner import Learner
+from fairness.problem import Model, Problem
+
+
+class Block(nn.Module):
+    def __init__(self, before, after, stride):
+        super().__init__()
+        self.shortcut = nn.Conv2d(before, after, 1, stride) if stride > 1 else nn.Identity()
+        self.branch = nn.Sequential(
+            nn.Conv2d(before, after, 3, stride, 1), nn.ReLU(), nn.Conv2d(after, after, 3, 1, 1)
+        )
+
+    def forward(self, x):
+        return (self.shortcut(x) + self.branch(x)).relu()
+
+
+def cnn():
+    pool = [nn.ReLU(), nn.MaxPool2d(2)]
+    body = [nn.Conv2d(3, 4, 3, 1, 1), *pool, nn.Conv2d(4, 6, 3, 1, 1), *pool]
+    return nn.Sequential(*body, nn.Flatten(), nn.Linear(6 * 2 * 3, 7), nn.ReLU(), nn.Linear(7, 5))
+
+
+def resnet():
+    stages = [(4, 4, 1), (4, 5, 2), (5, 6, 2), (6, 7, 2)]
+    blocks = [
+        b for before, after, s in stages for b in (Block(before, after, s), Block(after, after, 1))
+    ]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(7, 5)]
+    return nn.Sequential(nn.Conv2d(3, 4, 3, 1, 1), nn.ReLU(), *blocks, *head)
+
+
+def problem_of(shape, classes, **architecture):
+    return Problem(Architecture(**architecture), "cross_entropy", shape, 0, classes, 1, 1)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("twin", "architecture"),
+    [
+        (cnn, {"kind": "cnn", "channels": [4, 6], "hidden": [7]}),
+        (resnet, {"kind": "resnet18", "channels": [4, 5, 6, 7]}),
+    ],
+)
+def test_micro_batches_give_the_gradient_of_the_torch_module(twin, architecture, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    torch.manual_seed(0)
+    net, x, y, weights = twin(), torch.rand(11, 3, 9, 13), torch.randint(5, (11,)), torch.rand(11)
+    expected = nn.functional.cross_entropy(net(x), y, reduction="none")
+    (weights @ expected.square()).backward()
+    flat = nn.utils.parameters_to_vector(net.parameters()).detach().numpy()
+    learner = Learner(problem_of((3, 9, 13), 5, **architecture), x.flatten(1).numpy(), device)
+    learner.micro_batch = 4
+    model = Model(flat, np.zeros(0), np.zeros(0))
+    gradient, losses = learner.gradient(
+        model, None, y.numpy(), weights.numpy(), lambda each: 2 * each
+    )
+    assert losses == pytest.approx(expected.detach().numpy(), abs=1e-5)
+    assert gradient == pytest.approx(
+        torch.cat([p.grad.ravel() for p in net.parameters()]).numpy(), abs=1e-4
+    )
+
+
+def test_resnet18_has_its_usual_size_a_small_micro_batch_and_a_calm_start():
+    problem = problem_of((3, 32, 32), 10, kind="resnet18")
+    # The usual 11,173,962 has two batch-normalisation parameters a channel; this has one bias.
+    assert problem.parameters == 11_173_962 - 4_800
+    rng = np.random.default_rng(0)
+    learner = Learner(problem, rng.random((2, 3072), np.float32))
+    assert learner.micro_batch < 10
+    model = Model(initial_parameters(problem.layers, rng), np.zeros(0), np.zeros(0))
+    assert learner.score(model, np.array([0, 1]))[0] == pytest.approx(np.log(10), abs=1)
