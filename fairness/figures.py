@@ -31,7 +31,7 @@ class GroupFigures(Settings):
 
 
 class Gaps(Settings):
-    """Between the values of one attribute. Records without a value are left out."""
+    """Between the published rows of one attribute, merged as they are, without `unknown`."""
 
     attribute: str
     parity_gap: float | None = None

@@ -21,7 +21,8 @@ def gaps(attribute: str, rows: Sequence[GroupFigures], cells: Sequence[GroupFigu
         return max(values) - min(values) if len(values) > 1 else None
 
     true, false = spread("true_positive_rate"), spread("false_positive_rate")
-    accuracies = _column(attribute, cells, "accuracy")
+    compared = len(_column(attribute, rows, "count")) > 1  # not if all values were merged
+    accuracies = _column(attribute, cells, "accuracy") if compared else []
     pairs = [abs(one - other) for one, other in itertools.combinations(accuracies, 2)]
     return Gaps(
         attribute=attribute,

@@ -13,6 +13,7 @@ from fairness.gaps import gaps
 from fairness.small_cells import Disclosure, merge_small
 
 _DIGITS = 4  # of figures from histograms, which are estimates
+_ROUNDING = 1e-9
 
 
 @dataclass
@@ -44,7 +45,7 @@ class _Tables:
         self._parts = [self._merged(axis) for axis in range(self._label)]
         self._parts.append([[value] for value in range(len(label.values))])
         self._counted: list[_Row] = []
-        self._denominators: list[Array] = []
+        self._published: list[Array] = []
 
     def _merged(self, axis: int) -> list[list[int]]:
         others = tuple(a for a in range(self._counts.ndim) if a not in (axis, self._label))
@@ -89,7 +90,7 @@ class _Tables:
         if count:
             row.figures["risk"] = float(self._loss[members[..., 0]].sum()) / count
             self._counted.append(row)
-            self._denominators.append(members)
+            self._published.append(members)
         return True
 
     def _publish_rates(self, row: _Row) -> None:
@@ -110,7 +111,7 @@ class _Tables:
             # A rate printed in full gives away both of its counts.
             if denominator >= self._fewest and self._disclosure.admit([among, event & among]):
                 row.figures[name] = int(self._counts[event & among].sum()) / denominator
-                self._denominators.append(among)
+                self._published += [among, event & among]
 
     def _publish_scores(self, row: _Row) -> None:
         """These rest on the group's count of each label, so they need both error rates shown."""
@@ -129,15 +130,18 @@ class _Tables:
         if share * pooled.sum() < self._fewest:
             return None
         in_tail = by_cell @ histograms.tail_fractions(pooled, share)
-        whole = np.rint(in_tail).astype(np.int64)
-        # The same rule on a second table, which has the tail in place of the outcome.
-        rule = Disclosure(np.stack([by_cell.sum(axis=-1) - whole, whole], -1), self._min_cell)
-        if all(rule.admit([known]) for known in self._denominators):
-            for row in self._counted:
-                members = self._mask({**row.positions, self._label + 1: [1]})
-                if rule.admit([members]):
-                    part = in_tail[members[..., 1]].sum() / in_tail.sum()
-                    row.figures["tail_share"] = round(float(part), _DIGITS - 1)
+        # The same rule, on a table that also splits each outcome by the tail. Errors and the tail
+        # are both the highest losses, so one lies within the other.
+        tail, wrong = np.ceil(in_tail - _ROUNDING).astype(np.int64), self._counts[..., 0]
+        inside = np.stack([np.minimum(tail, wrong), np.maximum(tail - wrong, 0)], axis=-1)
+        rule = Disclosure(np.stack([self._counts - inside, inside], axis=-1), self._min_cell)
+        for known in self._published:
+            rule.admit([np.stack([known, known], axis=-1)])  # it is out already, admitted or not
+        for row in self._counted:
+            members = self._mask(row.positions)
+            if rule.admit([np.stack([np.zeros_like(members), members], axis=-1)]):
+                part = in_tail[members[..., 0]].sum() / in_tail.sum()
+                row.figures["tail_share"] = round(float(part), _DIGITS - 1)
         return round(histograms.cvar(pooled, self._sums["loss_totals"], share), _DIGITS)
 
 

@@ -4,12 +4,16 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
 from fairness.fields import Array
 from federation.errors import InputError
 from participant.table import Column, Table, faults_error, locate
+
+# RuntimeError: an encrypted member, or a compression that Python lacks.
+_UNREADABLE = (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
 def read_archive(path: Path, names: Sequence[str], shapes: Mapping[str, tuple[int, ...]]) -> Table:
@@ -42,7 +46,7 @@ def _load(path: Path, names: Sequence[str]) -> dict[str, Array]:
             found = [archive[archive.files[place]] for place in places]
     except OSError as error:
         raise InputError(f"Cannot read the data file {path}: {error.strerror or error}.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _UNREADABLE as error:
         # NpzFile refuses arrays of Python objects, since loading those could run code.
         raise InputError(
             f"Cannot use {path}: it is not an .npz file of plain arrays. Write it with "
@@ -55,6 +59,8 @@ def _column(array: Array) -> Column:
     values, positions = np.unique(array.reshape(-1), return_inverse=True)
     if array.dtype.kind == "S":
         cells = [value.decode(errors="replace") for value in values.tolist()]
+    elif array.dtype.kind == "f":  # without an exponent, so that a code matches; NaN is missing
+        cells = ["" if np.isnan(value) else np.format_float_positional(value) for value in values]
     else:
-        cells = ["" if value != value else str(value) for value in values]  # NaN is missing
+        cells = list(map(str, values))
     return Column(cells, positions)

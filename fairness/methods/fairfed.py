@@ -25,7 +25,8 @@ from fairness.site_data import SiteData
 class FairFedSettings(LocalSettings, ByAttribute):
     caution = (
         "This method can move all weight to one site. The summed update and the total weight "
-        "are then that site's own."
+        "are then that site's own. A coordinator that misreports the global figure can also find "
+        "each site's gap in true positive rate from the summed deviations, though not whose it is."
     )
 
     beta: NonNegative = 1.0

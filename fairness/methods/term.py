@@ -1,6 +1,9 @@
 """TERM over sites (Li et al. 2021): average their changes with the weights p_k exp(t F_k)."""
 
+from typing import Annotated
+
 import numpy as np
+from pydantic import Field as Constraint
 
 from fairness.computation import Query
 from fairness.fields import Array
@@ -8,7 +11,7 @@ from fairness.methods.tilted import Tilted, TiltedSettings
 
 
 class TermSettings(TiltedSettings):
-    tilt: float = 1.0
+    tilt: Annotated[float, Constraint(ge=-50, le=50)] = 1.0
 
 
 class Term(Tilted[TermSettings]):

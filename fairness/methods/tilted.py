@@ -1,7 +1,7 @@
 """The base of q-FedAvg and TERM, which weigh each site's change by its risk.
 
 The step is a ratio of two sums. Each site's weight is taken relative to the last round's mean
-risk: that cancels in the ratio, and keeps the weights near 1, where fixed point is precise.
+risk: that cancels in the ratio, and keeps moderate weights near 1, where fixed point is precise.
 """
 
 from abc import abstractmethod
@@ -18,6 +18,7 @@ from fairness.methods.local_training import LocalSettings, LocalTraining, mean_l
 from fairness.site_data import SiteData
 
 _SMALLEST_RISK = 1e-6
+_SMALLEST_TOTAL = 1e-3
 
 
 class TiltedSettings(LocalSettings, ByGroups):
@@ -77,8 +78,8 @@ class Tilted(LocalTraining[SettingsT, TiltedState]):
     def server_step(
         self, state: TiltedState, aggregate: Arrays, round_number: int
     ) -> tuple[TiltedState, RoundFigures]:
-        # Weights that all rounded to zero move nothing; the next round has a better reference.
+        # A ratio of sums near zero is mostly rounding. The next round has a better reference.
         total = aggregate["denominator"][0]
-        after = moved(state, aggregate["update"] / total) if total > 0 else state
+        after = moved(state, aggregate["update"] / total) if total > _SMALLEST_TOTAL else state
         mean_risk = np.maximum(aggregate["mean_risk"], _SMALLEST_RISK)
         return replace(after, mean_risk=mean_risk), RoundFigures(groups.risks(aggregate))

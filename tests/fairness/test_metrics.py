@@ -23,7 +23,7 @@ SEX, RACE, LABEL = Axis("sex", ("f", "m")), Axis("race", ("a", "b", "c")), Axis(
 SHAPE = (3, 4, 2, 2)  # each attribute has a place for `unknown`; then the label and the outcome
 
 
-def published(counts, min_cell=11):
+def published(counts, min_cell=11, tail=None):
     outcomes = counts.reshape(-1, 2, 2)
     histogram = np.pad(outcomes, [(0, 0), (0, 0), (0, BINS - 2)])  # wrong ones have the top loss
     sums = {
@@ -34,7 +34,9 @@ def published(counts, min_cell=11):
         "score_counts": histogram,
         "score_totals": np.zeros((len(outcomes), 10)),
     }
-    tail = max(outcomes[..., 0].sum(), 1) / max(outcomes.sum(), 1)  # the wrong ones, exactly
+    tail = tail or max(outcomes[..., 0].sum(), 1) / max(
+        outcomes.sum(), 1
+    )  # the wrong ones, exactly
     result = figures(sums, [SEX, RACE], LABEL, ["sex", "y"], min_cell, tail)
     return [result.overall, *result.training_groups, *result.groups]
 
@@ -181,6 +183,26 @@ def test_no_small_count_in_the_tail_is_published():
     rows = {tuple(row.group.values()): row for row in published(counts)}
     assert rows["a",].tail_share == pytest.approx(84 / 404, abs=1e-3)
     assert (rows["f", "a"].tail_share, rows["m", "a"].tail_share) == (None, None)
+
+
+def test_the_tail_and_the_errors_give_away_no_small_difference():
+    counts = np.zeros(SHAPE, int)
+    counts[:2, :3] = 40, 100
+    errors = counts[..., 0].sum() / counts.sum()
+    assert published(counts, tail=errors * 0.5)[-1].tail_share == pytest.approx(1 / 6, abs=1e-3)
+    assert published(counts, tail=errors * 0.9)[-1].tail_share is None  # 8 of its 80 errors
+
+
+def test_a_fraction_of_a_record_in_the_tail_is_a_small_count():
+    counts = np.zeros(SHAPE, int)
+    counts[:2, :3, 0, 1], counts[:2, :3, 1, 0], counts[0, 0, 1, 0] = 40, 40, 2
+    rows = {tuple(row.group.values()): row for row in published(counts, tail=0.1)}
+    assert (rows["f", "a"].count, rows["f", "a"].tail_share) == (42, None)
+
+
+def test_no_gap_is_shown_for_an_attribute_whose_values_were_all_merged():
+    row = GroupFigures(group={"a": "x + y"}, count=50, accuracy=0.8)
+    assert gaps_of("a", [row], [row, row]).subgroup_accuracy_gap is None
 
 
 def test_one_small_cell_leaves_the_figures_by_attribute_standing():

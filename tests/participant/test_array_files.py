@@ -81,6 +81,17 @@ def test_a_bad_archive_is_explained(simulate, change, message):
     assert message in outcome.err
 
 
+def test_a_large_code_saved_as_a_float_matches(tmp_path):
+    plan = study.plan(
+        data={
+            "features": {"ward": {"values": [7, 1200300]}},
+            "attributes": {"sex": {"values": ["F"]}},
+        }
+    )
+    np.savez(tmp_path / "x.npz", ward=np.float32([1200300]), sex=["F"], ill=["no"])
+    assert read_rows(tmp_path / "x.npz", plan, Observer()).inputs.tolist() == [[0, 1, 0]]
+
+
 def test_a_file_that_is_no_archive_is_explained(fairsum, tmp_path):
     (tmp_path / "plan.toml").write_text(PLAN)
     for name, message in (("x.npz", "not an .npz file"), ("x.csv", "needs an .npz file")):
