@@ -228,16 +228,12 @@ class Site:
             self._observer.recorded(record)
 
 
-class RejectedError(RunError):
-    """The coordinator turned this site away."""
-
-
-def _rejected(rejection: pb.Rejection) -> RejectedError:
+def _rejected(rejection: pb.Rejection) -> RunError:
     if rejection.reason == pb.Rejection.REASON_VERSION:
         theirs, ours = rejection.protocol_version, wire.PROTOCOL_VERSION
-        return RejectedError(
+        return RunError(
             f"The coordinator speaks protocol {theirs} and this site protocol {ours}. "
             f"{'This site' if ours < theirs else 'The coordinator'} must upgrade Fairsum."
         )
     other = "The coordinator refused a message from this site. Its terminal gives the reason."
-    return RejectedError(_REJECTIONS.get(rejection.reason, other))
+    return RunError(_REJECTIONS.get(rejection.reason, other))
