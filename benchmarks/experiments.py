@@ -49,7 +49,12 @@ class Study:
     tables: Mapping[str, object] = field(default_factory=dict)
 
     def simulate(
-        self, method: Mapping[str, object] | None, sites: int, split: str, seeds: Iterable[int]
+        self,
+        method: Mapping[str, object] | None,
+        sites: int,
+        split: str,
+        seeds: Iterable[int],
+        read: Callable[[Path], Summary] = summary,
     ) -> list[Summary]:
         """A run for each seed, side by side. Without `method`, the plan's own counts."""
         plan = tomllib.loads(self.plan.read_text()) | dict(self.tables)
@@ -64,7 +69,7 @@ class Study:
                 out = Path(scratch) / str(seed)
                 options = ["--sites", sites, "--split", split, "--seed", seed, "--out", out]
                 run("fairsum", "simulate", path, *files, *options, threads=1 if seeds[1:] else None)
-                return summary(out)
+                return read(out)
 
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 return list(pool.map(one, seeds))

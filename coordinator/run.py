@@ -16,9 +16,10 @@ from coordinator.training import CannotContinueError, Training
 from fairness.problem import Model
 from fairness.settings import Settings
 from federation import documents, wire
+from federation.audit_log import start_of
 from federation.errors import InputError
 from federation.generated import wire_pb2 as pb
-from federation.log_records import End, Interruption, Record, Start
+from federation.log_records import End, Interruption, Record
 from federation.model_file import encode_model, model_digest
 from federation.observer import Observer
 from federation.proposal import Proposal
@@ -53,7 +54,7 @@ class Run:
         if self.log.length:
             self._resume()
         else:
-            self.record(Start(proposal=proposal.digest.hex(), groups=proposal.plan.groups))
+            self.record(start_of(proposal))
 
     def _resume(self) -> None:
         if self._checkpoint_file.exists():

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairness import census, metrics
 from fairness.architectures import initial_parameters
 from fairness.computation import Population
 from fairness.fields import Array, Arrays
@@ -15,7 +14,7 @@ from federation import relay
 from federation.log_records import Evaluated, Round
 from federation.model_file import model_digest
 from federation.proposal import Proposal
-from federation.schedule import Schedule, Stage, Step
+from federation.schedule import Stage, Step
 from secagg.layout import Aggregate
 
 _DIGITS = 6
@@ -47,7 +46,7 @@ class Training:
 
     def __init__(self, proposal: Proposal) -> None:
         self._proposal, self._plan = proposal, proposal.plan
-        self.schedule = Schedule(proposal.plan, len(proposal.sites))
+        self.schedule = proposal.schedule
         self._method = self.schedule.method
 
     def output(self, learned: Learned) -> Model:
@@ -82,11 +81,11 @@ class Training:
         return learned, self._evaluate(step, learned, aggregate)
 
     def _start(self, aggregate: Arrays) -> Learned:
-        problem, population = self._plan.problem, census.population(aggregate)
+        population, mean, scale = self.schedule.read_census(aggregate)
         rng = np.random.default_rng(self._plan.seed)
-        parameters = initial_parameters(problem.layers, rng)
+        parameters = initial_parameters(self._plan.problem.layers, rng)
         state = self._method.start(parameters, population)
-        return Learned(population, *census.scaler(aggregate), state)
+        return Learned(population, mean, scale, state)
 
     def _train(self, step: Step, before: Learned, aggregate: Aggregate) -> tuple[Learned, Round]:
         with np.errstate(all="ignore"):  # checked just below
@@ -101,7 +100,7 @@ class Training:
             round=step.round,
             model=model_digest(self.output(after)),
             risks=[
-                None if hidden or np.isnan(risk) else round(float(risk), _DIGITS)
+                None if hidden or np.isnan(risk) else round(max(float(risk), 0.0), _DIGITS)
                 for risk, hidden in zip(figures.risks, small, strict=True)
             ],
             weights=None if weights is None else weights.round(_DIGITS).tolist(),
@@ -109,19 +108,10 @@ class Training:
         )
 
     def _evaluate(self, step: Step, learned: Learned, aggregate: Aggregate) -> Evaluated:
-        plan = self._plan
-        figures = metrics.figures(
-            aggregate.arrays,
-            plan.data.attribute_axes,
-            plan.data.label_axis,
-            plan.group_columns,
-            plan.evaluation.min_cell,
-            plan.evaluation.tail or plan.method.tail,
-        )
         return Evaluated(
             round=step.round,
             model=model_digest(self.output(learned)),
-            figures=figures,
+            figures=self.schedule.figures(aggregate.arrays),
             saturated=aggregate.losses.saturated,
         )
 

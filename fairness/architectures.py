@@ -1,6 +1,6 @@
 """The `[model]` table: the shapes and starting values of a model's parameters.
 
-`fairness.networks` has the forward passes, which take the tensors in this order.
+`fairness.networks` has the torch modules, whose parameters are in this order.
 """
 
 import itertools

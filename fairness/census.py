@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fairness.computation import Computation, Population, Query
-from fairness.fields import Array, Arrays, Field, Kind
+from fairness.fields import Array, Arrays, Deviations, Field, Kind
 from fairness.groups import by_group, count_field
 from fairness.site_data import SiteData
 
@@ -39,15 +39,13 @@ class Census(Computation):
             "squares": np.nansum(numbers**2, axis=0),
         }
 
+    def population(self, aggregate: Arrays, deviations: Deviations) -> Population:
+        return Population(int(aggregate["records"][0]), aggregate["group_count"])
 
-def population(aggregate: Arrays) -> Population:
-    return Population(int(aggregate["records"][0]), aggregate["group_count"])
-
-
-def scaler(aggregate: Arrays) -> tuple[Array, Array]:
-    """The pooled mean and deviation of each numeric input. A constant one is not scaled."""
-    present = np.maximum(aggregate["present"], 1)
-    mean = aggregate["total"] / present
-    deviation = np.sqrt(np.maximum(aggregate["squares"] / present - mean**2, 0))
-    scale = np.where(deviation < _CONSTANT, 1.0, deviation)
-    return mean.astype(np.float32), scale.astype(np.float32)
+    def scaler(self, aggregate: Arrays, deviations: Deviations) -> tuple[Array, Array]:
+        """The pooled mean and deviation of each numeric input. A constant one is not scaled."""
+        present = np.maximum(aggregate["present"], 1)
+        mean = aggregate["total"] / present
+        deviation = np.sqrt(np.maximum(aggregate["squares"] / present - mean**2, 0))
+        scale = np.where(deviation < _CONSTANT, 1.0, deviation)
+        return mean.astype(np.float32), scale.astype(np.float32)

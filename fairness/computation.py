@@ -21,7 +21,8 @@ class Population:
 class Query:
     """What a site is asked. Only `arrays` rests on the coordinator's word.
 
-    `memory` is what the site kept from its step before.
+    `memory` is what the site kept from its step before. `sample` holds the training rows that
+    the site drew for a private round; None means all of them.
     """
 
     round: int
@@ -29,6 +30,7 @@ class Query:
     arrays: Arrays
     census: Population | None
     memory: Arrays = field(default_factory=dict)
+    sample: Array | None = None
 
     @property
     def model(self) -> Model:

@@ -1,13 +1,20 @@
 """A model on the sites' test records, summed by attribute cell and label."""
 
 import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fairness.computation import Computation, Query
-from fairness.fields import Argument, Array, Arrays, Field, Kind
-from fairness.problem import Model
+from fairness.fields import Argument, Array, Arrays, Deviations, Field, Kind
+from fairness.figures import Tables
+from fairness.problem import Model, Problem
 from fairness.site_data import SiteData
+from fairness.tally import ExactTally, Tally
+
+if TYPE_CHECKING:
+    from fairness.learner import Learner
 
 BINS = 200
 CALIBRATION_BINS = 10
@@ -19,12 +26,26 @@ def _bin(shares: Array) -> Array:
     return bins
 
 
-def _tally(shape: tuple[int, ...], places: tuple[Array, ...], values: Array | None = None) -> Array:
+def totals(shape: tuple[int, ...], places: tuple[Array, ...], values: Array | None = None) -> Array:
+    """The sum of `values` in each place, or else its number of records."""
     return np.bincount(np.ravel_multi_index(places, shape), values, math.prod(shape)).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Assessed:
+    """For each test record: its loss, 1 if it is predicted right, and the last class's score."""
+
+    losses: Array
+    right: Array
+    scores: Array
 
 
 class Evaluation(Computation):
     """Loss bins are even in exp(-loss), from the highest loss down. Scores need two classes."""
+
+    def __init__(self, problem: Problem, tables: Tables) -> None:
+        super().__init__(problem)
+        self.tables = tables
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
@@ -37,34 +58,46 @@ class Evaluation(Computation):
         fields = (
             Field("outcomes", (*shape, 2), Kind.COUNT, 1.0, f"wrong and right predictions, {each}"),
             Field("loss", shape, Kind.STATISTIC, None, f"the total test loss, {each}"),
+            Field("loss_squares", shape, Kind.STATISTIC, None, "the total of its squares"),
             Field("loss_counts", (*shape, BINS), Kind.COUNT, 1.0, f"a histogram of losses, {each}"),
             Field("loss_totals", (BINS,), Kind.STATISTIC, None, "the total loss in each bin"),
         )
         if self.problem.classes > 2:
             return fields
-        totals = "the total score in each tenth of its range, by attributes"
+        tenths = "the total score in each tenth of its range, by attributes"
         return (
             *fields,
             Field(
                 "score_counts", (*shape, BINS), Kind.COUNT, 1.0, f"a histogram of scores, {each}"
             ),
-            Field("score_totals", (cells, CALIBRATION_BINS), Kind.STATISTIC, 1.0, totals),
+            Field("score_totals", (cells, CALIBRATION_BINS), Kind.STATISTIC, 1.0, tenths),
         )
+
+    def assess(self, data: SiteData, query: Query) -> Assessed:
+        losses, probabilities = self.learner(data).score(query.model, data.test.labels)
+        right = probabilities.argmax(axis=1) == data.test.labels
+        return Assessed(losses, right.astype(np.int64), probabilities[:, -1])
+
+    def learner(self, data: SiteData) -> "Learner":
+        return data.test_learner
 
     def site_step(self, data: SiteData, query: Query) -> Arrays:
         rows, shapes = data.test, {field.name: field.shape for field in self.fields}
-        losses, probabilities = data.test_learner.score(query.model, rows.labels)
+        losses, right, scores = vars(self.assess(data, query)).values()
         cell, loss_bin = (rows.cells, rows.labels), _bin(np.exp(-losses))
-        right = (probabilities.argmax(axis=1) == rows.labels).astype(np.int64)
         sums = {
-            "outcomes": _tally(shapes["outcomes"], (*cell, right)),
-            "loss": _tally(shapes["loss"], cell, losses),
-            "loss_counts": _tally(shapes["loss_counts"], (*cell, loss_bin)),
-            "loss_totals": _tally(shapes["loss_totals"], (loss_bin,), losses),
+            "outcomes": totals(shapes["outcomes"], (*cell, right)),
+            "loss": totals(shapes["loss"], cell, losses),
+            "loss_squares": totals(shapes["loss_squares"], cell, np.square(losses)),
+            "loss_counts": totals(shapes["loss_counts"], (*cell, loss_bin)),
+            "loss_totals": totals(shapes["loss_totals"], (loss_bin,), losses),
         }
         if self.problem.classes == 2:
-            scores = probabilities[:, 1]
             tenth = _bin(scores) * CALIBRATION_BINS // BINS
-            sums["score_counts"] = _tally(shapes["score_counts"], (*cell, _bin(scores)))
-            sums["score_totals"] = _tally(shapes["score_totals"], (rows.cells, tenth), scores)
+            sums["score_counts"] = totals(shapes["score_counts"], (*cell, _bin(scores)))
+            sums["score_totals"] = totals(shapes["score_totals"], (rows.cells, tenth), scores)
         return sums
+
+    def tally(self, aggregate: Arrays, deviations: Deviations) -> Tally:
+        """The server's side: what the sums say about any set of cells."""
+        return ExactTally(self.tables, aggregate)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Arrays = Mapping[str, Array]
+Deviations = Mapping[str, float]  # of the noise on each value of a summed field
 
 
 class Kind(Enum):
@@ -23,6 +24,7 @@ class Field:
 
     `per_record` is the most that adding or removing one record can change it, in the L2
     norm; None where nothing bounds that. `meaning` tells a site's operator what it holds.
+    In a private run, the fields of one sum divide its budget in proportion to their `share`.
     """
 
     name: str
@@ -30,6 +32,7 @@ class Field:
     kind: Kind
     per_record: float | None
     meaning: str
+    share: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -27,3 +27,9 @@ def calibration_error(counts: Array, score_totals: Array) -> float:
     """The mean distance between score and positive rate, over the bins of `score_totals`."""
     positives = counts[1].reshape(len(score_totals), -1).sum(axis=1)
     return float(np.abs(positives - score_totals).sum() / counts.sum())
+
+
+def mean_squared_error(counts: Array) -> float:
+    """Between score and label, from a histogram of scores for each of two labels."""
+    middles = (np.arange(counts.shape[1]) + 0.5) / counts.shape[1]
+    return float(counts[0] @ middles**2 + counts[1] @ (1 - middles) ** 2) / int(counts.sum())

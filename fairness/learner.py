@@ -1,6 +1,5 @@
 """Forward and backward passes over one set of rows."""
 
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -35,9 +34,8 @@ class Learner:
         self._raw = self._inputs = inputs
         self._scaler = b""
         self._flat = torch.empty(problem.parameters, device=device)
-        shapes = list(problem.shapes.values())
-        parts = torch.split(self._flat, [math.prod(shape) for shape in shapes])
-        self._tensors = [p.view(s).requires_grad_() for p, s in zip(parts, shapes, strict=True)]
+        self.module = networks.build(problem, self._flat)
+        self._tensors = list(self.module.parameters())
         budget = _MOST_ACTIVATIONS
         if self.device.type == "cuda":
             budget *= 64
@@ -61,7 +59,7 @@ class Learner:
         self.load(model)
         total = torch.zeros_like(self._flat)
         losses = np.empty(len(labels), np.float64)
-        for part in self._parts(len(labels)):
+        for part in self.parts(len(labels)):
             inputs = self.inputs(part if rows is None else rows[part])
             loss = self.losses(self.forward(inputs), self.tensor(labels[part]))
             losses[part] = loss.detach().cpu().numpy()
@@ -80,7 +78,7 @@ class Learner:
     def standardised(self, model: Model) -> Iterator[Array]:
         """The inputs as the model sees them, a micro-batch at a time."""
         self.load(model)
-        return (self._inputs[part] for part in self._parts(len(self._inputs)))
+        return (self._inputs[part] for part in self.parts(len(self._inputs)))
 
     # The steps below let a method build an objective of its own.
 
@@ -98,6 +96,9 @@ class Learner:
         numbers[missing] = 0.0  # the pooled mean
         self._inputs, self._scaler = inputs, scaler
 
+    def parts(self, rows: int) -> Iterator[slice]:
+        return (slice(n, n + self.micro_batch) for n in range(0, rows, self.micro_batch))
+
     def tensor(self, array: Array) -> Tensor:
         return torch.tensor(array, device=self.device)
 
@@ -105,7 +106,8 @@ class Learner:
         return torch.from_numpy(self._inputs[rows]).to(self.device)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return networks.forward(self.problem, self._tensors, inputs)
+        logits: Tensor = self.module(inputs)
+        return logits
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.problem.loss == "cross_entropy":
@@ -121,9 +123,6 @@ class Learner:
     def _logits(self, model: Model) -> Tensor:
         self.load(model)
         logits = torch.empty(len(self._raw), self.problem.classes, dtype=torch.float64)
-        for part in self._parts(len(self._raw)):
+        for part in self.parts(len(self._raw)):
             logits[part] = self.forward(self.inputs(part)).cpu()
         return logits
-
-    def _parts(self, rows: int) -> Iterator[slice]:
-        return (slice(n, n + self.micro_batch) for n in range(0, rows, self.micro_batch))

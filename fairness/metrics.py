@@ -1,55 +1,62 @@
-"""The published figures of an evaluation, from its sums."""
+"""The published figures of an evaluation: its tally, less what would give away a small count."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from fairness import histograms
-from fairness.fields import Array, Arrays
-from fairness.figures import UNKNOWN, Axis, Figures, GroupFigures
+from fairness import intervals
+from fairness.fields import Array
+from fairness.figures import UNKNOWN, Figures, GroupFigures
 from fairness.gaps import gaps
+from fairness.intervals import Estimate
 from fairness.small_cells import Disclosure, merge_small
+from fairness.tally import Tally
 
-_DIGITS = 4  # of figures from histograms, which are estimates
+_INTERVAL_DIGITS, _SHARE_DIGITS = 4, 3
 _ROUNDING = 1e-9
 
 
 @dataclass
 class _Row:
-    """A group: for some axes, the positions that it covers."""
+    """A group, and the cells that it covers."""
 
     names: dict[str, str]
-    positions: Mapping[int, Sequence[int]]
+    members: Array
+    estimates: dict[str, Estimate | None] = field(default_factory=dict)  # None: not estimable
     figures: dict[str, float] = field(default_factory=dict)
 
     def published(self) -> GroupFigures:
-        return GroupFigures.model_validate({"group": self.names, **self.figures})
+        known = {name: each for name, each in self.estimates.items() if each is not None}
+        values = {name: round(e.value) if name == "count" else e.value for name, e in known.items()}
+        ends = {
+            name: [round(n, _INTERVAL_DIGITS) if n < math.inf else None for n in (e.low, e.high)]
+            for name, e in known.items()
+            if e.low < e.high
+        }
+        missing = [name for name in self.estimates if name not in known]
+        figures = {**values, **self.figures, "intervals": ends, "not_estimable": missing}
+        return GroupFigures.model_validate({"group": self.names, **figures})
 
 
-class _Tables:
-    """Cuts an evaluation's cells into tables. The axes are the attributes, label, outcome."""
-
-    def __init__(
-        self, aggregate: Arrays, attributes: Sequence[Axis], label: Axis, min_cell: int
-    ) -> None:
-        self._axes = [*(Axis(a.name, (*a.values, UNKNOWN)) for a in attributes), label]
-        self._label, self._min_cell, self._sums = len(attributes), min_cell, aggregate
-        shape = tuple(len(axis.values) for axis in self._axes)
-        self._counts = aggregate["outcomes"].reshape(*shape, 2)
-        self._loss = aggregate["loss"].reshape(shape)
+class _Publisher:
+    def __init__(self, tally: Tally, min_cell: int) -> None:
+        self._tally, self._min_cell, self._axes = tally, min_cell, tally.tables.axes
+        self._label, self._counts = len(self._axes) - 1, tally.judged()
+        self._binary = len(tally.tables.label.values) == 2
         self._disclosure = Disclosure(self._counts, min_cell)
         # Below this no rate is shown at all. If 12 of 12 were, a withheld rate would be 11 of 12.
         self._fewest = 2 * min_cell - 1
         self._parts = [self._merged(axis) for axis in range(self._label)]
-        self._parts.append([[value] for value in range(len(label.values))])
+        self._parts.append([[value] for value in range(len(tally.tables.label.values))])
         self._counted: list[_Row] = []
         self._published: list[Array] = []
 
     def _merged(self, axis: int) -> list[list[int]]:
         others = tuple(a for a in range(self._counts.ndim) if a not in (axis, self._label))
-        counts = self._counts.sum(axis=others)
+        counts = self._tally.judged(others)
         unknown = [len(counts) - 1]
         parts = merge_small(counts, self._min_cell)
         return [part for part in parts if part != unknown or counts[-1].any()]
@@ -61,12 +68,14 @@ class _Tables:
             self._row(dict(zip(axes, parts, strict=True)))
             for parts in itertools.product(*(self._parts[axis] for axis in axes))
         ]
-        sized = [(int(self._counts[self._mask(row.positions)].sum()), row) for row in rows]
+        sized = [(int(self._counts[row.members].sum()), row) for row in rows]
         # Largest first, so that what must be withheld to cover a small group is small too.
         ordered = [row for _, row in sorted(sized, key=lambda pair: -pair[0])]
         for row in [row for row in ordered if self._publish_count(row)]:
             self._publish_rates(row)
             self._publish_scores(row)
+        if axes and self._label not in axes:
+            _add_impact_ratios(rows)
         return [row for size, row in sized if size or len(axes) < 2]
 
     def _row(self, positions: Mapping[int, Sequence[int]]) -> _Row:
@@ -74,7 +83,7 @@ class _Tables:
             self._axes[axis].name: " + ".join(self._axes[axis].values[value] for value in part)
             for axis, part in positions.items()
         }
-        return _Row(names, positions)
+        return _Row(names, self._mask(positions))
 
     def _mask(self, positions: Mapping[int, Sequence[int]]) -> Array:
         mask = np.zeros(self._counts.shape, bool)
@@ -83,53 +92,59 @@ class _Tables:
         return mask
 
     def _publish_count(self, row: _Row) -> bool:
-        members = self._mask(row.positions)
-        if not self._disclosure.admit([members]):
+        count, held = self._tally.count(row.members), self._counts[row.members].any()
+        if (held and count.value < self._min_cell) or not self._disclosure.admit([row.members]):
             return False
-        count = row.figures["count"] = int(self._counts[members].sum())
-        if count:
-            row.figures["risk"] = float(self._loss[members[..., 0]].sum()) / count
+        row.estimates |= {"count": count, "risk": self._tally.risk(row.members)}
+        if held:
             self._counted.append(row)
-            self._published.append(members)
+            self._published.append(row.members)
         return True
 
     def _publish_rates(self, row: _Row) -> None:
-        members = self._mask(row.positions)
         right = self._mask({self._label + 1: [1]})
-        rates = {"accuracy": (right, members)}
-        if len(self._axes[self._label].values) == 2:
+        rates = {"accuracy": (right, row.members)}
+        if self._binary:
             positive = self._mask({self._label: [1]})
             selected = positive == right
             rates = {
-                "true_positive_rate": (selected, members & positive),
-                "false_positive_rate": (selected, members & ~positive),
-                "selection_rate": (selected, members),
+                "true_positive_rate": (selected, row.members & positive),
+                "false_positive_rate": (selected, row.members & ~positive),
+                "selection_rate": (selected, row.members),
                 **rates,
             }
         for name, (event, among) in rates.items():
-            denominator = int(self._counts[among].sum())
+            rate = self._tally.rate(event, among)
+            if rate is None:
+                row.estimates[name] = None
             # A rate printed in full gives away both of its counts.
-            if denominator >= self._fewest and self._disclosure.admit([among, event & among]):
-                row.figures[name] = int(self._counts[event & among].sum()) / denominator
+            elif self._tally.count(among).value >= self._fewest and self._disclosure.admit(
+                [among, event & among]
+            ):
+                row.estimates[name] = rate
                 self._published += [among, event & among]
+        if "true_positive_rate" in row.estimates:
+            found = row.estimates["true_positive_rate"]
+            row.estimates["false_negative_rate"] = found and found.complement
 
     def _publish_scores(self, row: _Row) -> None:
         """These rest on the group's count of each label, so they need both error rates shown."""
-        if {"true_positive_rate", "false_positive_rate"} <= row.figures.keys():
-            cells = self._mask(row.positions)[..., 0, 0].reshape(-1)
-            counts = self._sums["score_counts"][cells].sum(axis=0)
-            totals = self._sums["score_totals"][cells].sum(axis=0)
-            row.figures["auc"] = round(histograms.auc(*counts), _DIGITS)
-            error = histograms.calibration_error(counts, totals)
-            row.figures["calibration_error"] = round(error, _DIGITS)
+        rates = [row.estimates.get(f"{n}_positive_rate", "withheld") for n in ("true", "false")]
+        if all(isinstance(rate, Estimate) for rate in rates):
+            row.estimates["calibration_gap"] = self._tally.calibration_gap(row.members)
+            row.figures |= self._tally.ranking(row.members)
+        elif None in rates:
+            row.estimates |= dict.fromkeys(["calibration_gap", "calibration_error", "auc"])
 
     def publish_tail(self, share: float) -> float | None:
         """Give the rows so far their part of the worst tail, and return the tail's mean loss."""
-        by_cell = self._sums["loss_counts"].reshape(*self._loss.shape, -1)
-        pooled = by_cell.reshape(-1, by_cell.shape[-1]).sum(axis=0)
-        if share * pooled.sum() < self._fewest:
+        if share * self._tally.counts.sum() < self._fewest:
             return None
-        in_tail = by_cell @ histograms.tail_fractions(pooled, share)
+        if (in_tail := self._tally.in_tail(share)) is not None:
+            self._publish_tail_shares(in_tail)
+        return self._tally.cvar(share)
+
+    def _publish_tail_shares(self, in_tail: Array) -> None:
         # The same rule, on a table that also splits each outcome by the tail. Errors and the tail
         # are both the highest losses, so one lies within the other.
         tail, wrong = np.ceil(in_tail - _ROUNDING).astype(np.int64), self._counts[..., 0]
@@ -138,35 +153,41 @@ class _Tables:
         for known in self._published:
             rule.admit([np.stack([known, known], axis=-1)])  # it is out already, admitted or not
         for row in self._counted:
-            members = self._mask(row.positions)
-            if rule.admit([np.stack([np.zeros_like(members), members], axis=-1)]):
-                part = in_tail[members[..., 0]].sum() / in_tail.sum()
-                row.figures["tail_share"] = round(float(part), _DIGITS - 1)
-        return round(histograms.cvar(pooled, self._sums["loss_totals"], share), _DIGITS)
+            if rule.admit([np.stack([np.zeros_like(row.members), row.members], axis=-1)]):
+                part = in_tail[row.members[..., 0]].sum() / in_tail.sum()
+                row.figures["tail_share"] = round(float(part), _SHARE_DIGITS)
+
+
+def _add_impact_ratios(rows: Sequence[_Row]) -> None:
+    """Against the highest published rate of a known group, so a ratio gives nothing more away."""
+    rated = [row for row in rows if "selection_rate" in row.estimates]
+    known = [row.estimates["selection_rate"] for row in rated if UNKNOWN not in row.names.values()]
+    highest = max(filter(None, known), key=lambda rate: rate.value, default=None)
+    for row in rated:
+        rate = row.estimates["selection_rate"]
+        if rate is None or highest is None or not highest.value:
+            row.estimates["impact_ratio"] = None
+        elif rate is highest:
+            row.figures["impact_ratio"] = 1.0
+        else:
+            row.estimates["impact_ratio"] = intervals.ratio(rate, highest)
 
 
 def _published(rows: Sequence[_Row]) -> list[GroupFigures]:
     return [row.published() for row in rows]
 
 
-def figures(
-    aggregate: Arrays,
-    attributes: Sequence[Axis],
-    label: Axis,
-    training_groups: Sequence[str],
-    min_cell: int,
-    tail: float,
-) -> Figures:
+def figures(tally: Tally, min_cell: int, tail: float) -> Figures:
     """Overall, by training group, by attribute, by each pair of attributes and by all."""
-    tables = _Tables(aggregate, attributes, label, min_cell)
-    names = [attribute.name for attribute in attributes]
+    tables, training = _Publisher(tally, min_cell), tally.tables.training
+    names = [attribute.name for attribute in tally.tables.attributes]
     overall = tables.table([])
-    trained = tables.table(training_groups) if training_groups else []
+    trained = tables.table(training) if training else []
     single = {name: tables.table([name]) for name in names}
     sizes = sorted({2, len(names)} - {0, 1})
     crossed = [tables.table(some) for size in sizes for some in itertools.combinations(names, size)]
     cvar = tables.publish_tail(tail)
-    by_label = {name: _published(tables.table([name, label.name])) for name in names}
+    by_label = {name: _published(tables.table([name, tally.tables.label.name])) for name in names}
     return Figures(
         tail=tail,
         cvar=cvar,

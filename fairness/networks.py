@@ -1,43 +1,60 @@
-"""The forward pass of each architecture, as a function of its tensors."""
+"""Each architecture as a torch module, with its parameters in the order of `Problem.shapes`."""
 
-from collections.abc import Iterator, Sequence
+import itertools
 
-from torch import Tensor
-from torch.nn import functional
+import torch
+from torch import Tensor, nn
 
 from fairness.architectures import BLOCKS_PER_STAGE, image_shape
 from fairness.problem import Problem
 
-_Layers = Iterator[tuple[Tensor, Tensor]]
+
+class Residual(nn.Module):
+    def __init__(self, before: int, after: int, stride: int) -> None:
+        super().__init__()
+        self.shortcut = nn.Conv2d(before, after, 1, stride) if stride > 1 else nn.Identity()
+        self.branch = nn.Sequential(
+            nn.Conv2d(before, after, 3, stride, padding=1),
+            nn.ReLU(),
+            nn.Conv2d(after, after, 3, padding=1),
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.relu(self.shortcut(images) + self.branch(images))
 
 
-def forward(problem: Problem, tensors: Sequence[Tensor], inputs: Tensor) -> Tensor:
-    """Logits, for a batch of flat inputs."""
-    layers, architecture = zip(tensors[::2], tensors[1::2], strict=True), problem.architecture
-    if architecture.takes_images:
-        images = inputs.reshape(-1, *image_shape(problem.input_shape))
-        body = _convolutions if architecture.kind == "cnn" else _residual_stages
-        inputs = body(images, layers, len(architecture.channels))
-    for index, (weight, bias) in enumerate(layers):
-        inputs = functional.linear(inputs.relu() if index else inputs, weight, bias)
-    return inputs
+def build(problem: Problem, flat: Tensor) -> nn.Module:
+    """A module from flat inputs to logits. Its parameters are views of `flat`."""
+    architecture, parts = problem.architecture, list[nn.Module]()
+    with torch.device("meta"):
+        if architecture.takes_images:
+            depth, height, width = image_shape(problem.input_shape)
+            body = _convolutions if architecture.kind == "cnn" else _residual_stages
+            parts += [nn.Unflatten(1, (depth, height, width)), *body(depth, architecture.channels)]
+        for layer in (each for each in problem.layers if len(each.weight) == 2):
+            parts += [nn.Linear(layer.weight[1], layer.weight[0]), nn.ReLU()]
+    module, start = nn.Sequential(*parts[:-1]), 0
+    for owner in module.modules():
+        for name, shaped in list(owner.named_parameters(recurse=False)):
+            setattr(owner, name, nn.Parameter(flat[start : start + shaped.numel()].view_as(shaped)))
+            start += shaped.numel()
+    return module
 
 
-def _convolutions(images: Tensor, layers: _Layers, stages: int) -> Tensor:
+def _convolutions(depth: int, channels: list[int]) -> list[nn.Module]:
     """The thesis's CNN (section 3.4.1.4): each 3x3 convolution is followed by 2x2 max pooling."""
-    for _ in range(stages):
-        images = functional.conv2d(images, *next(layers), padding=1)
-        images = functional.max_pool2d(images, 2).relu()
-    return images.flatten(1)
+    parts: list[nn.Module] = []
+    for before, after in itertools.pairwise([depth, *channels]):
+        parts += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()]
+    return [*parts, nn.Flatten()]
 
 
-def _residual_stages(images: Tensor, layers: _Layers, stages: int) -> Tensor:
+def _residual_stages(depth: int, channels: list[int]) -> list[nn.Module]:
     """ResNet-18 with the 3x3 stem for small images, and no batch normalisation."""
-    images = functional.conv2d(images, *next(layers), padding=1).relu()
-    for stage in range(stages):
+    before = channels[0]
+    parts: list[nn.Module] = [nn.Conv2d(depth, before, 3, padding=1), nn.ReLU()]
+    for stage, after in enumerate(channels):
         for block in range(BLOCKS_PER_STAGE):
-            stride = 2 if stage and not block else 1
-            shortcut = functional.conv2d(images, *next(layers), stride) if stride > 1 else images
-            branch = functional.conv2d(images, *next(layers), stride, padding=1).relu()
-            images = (shortcut + functional.conv2d(branch, *next(layers), padding=1)).relu()
-    return images.mean((2, 3))
+            parts.append(Residual(before, after, stride=2 if stage and not block else 1))
+            before = after
+    return [*parts, nn.AdaptiveAvgPool2d(1), nn.Flatten()]

@@ -24,6 +24,7 @@ class Problem:
     classes: int
     groups: int
     cells: int
+    columns: int | None = None  # a table's features, each of which adds at most 1 to |x|^2
 
     @property
     def inputs(self) -> int:
@@ -33,6 +34,15 @@ class Problem:
     def uniform_loss(self) -> float:
         """The loss of giving every class the same probability."""
         return 1 - 1 / self.classes if self.loss == "brier" else math.log(self.classes)
+
+    @property
+    def input_norm(self) -> float:
+        """The most that a record's inputs can measure, before they are standardised."""
+        return math.sqrt(self.columns or self.inputs)
+
+    def loss_cap(self, beyond_uniform: float) -> float:
+        """Where a private sum cuts a loss off. Brier's has a ceiling of its own."""
+        return 2.0 if self.loss == "brier" else round(self.uniform_loss + beyond_uniform, 1)
 
     @cached_property
     def layers(self) -> list[Layer]:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+Moderate = Annotated[float, Field(ge=1e-6, le=1e6)]
 PositiveInt = Annotated[int, Field(gt=0)]
 
 

@@ -10,6 +10,7 @@ from fairness.problem import Problem, Rows
 
 if TYPE_CHECKING:
     from fairness.learner import Learner
+    from fairness.private.clipping import ClippingLearner
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,20 @@ class SiteData:
     @cached_property
     def test_learner(self) -> "Learner":
         return self._learner(self.test)
+
+    @cached_property
+    def clipping_learner(self) -> "ClippingLearner":
+        """In a private run, this and the next take the place of the two above."""
+        return self._clipping_learner(self.train)
+
+    @cached_property
+    def clipping_test_learner(self) -> "ClippingLearner":
+        return self._clipping_learner(self.test)
+
+    def _clipping_learner(self, rows: Rows) -> "ClippingLearner":
+        from fairness.private.clipping import ClippingLearner
+
+        return ClippingLearner(self.problem, rows.inputs, self.device)
 
     def _learner(self, rows: Rows) -> "Learner":
         from fairness.learner import Learner

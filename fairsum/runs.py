@@ -9,6 +9,7 @@ from federation.audit_log import AuditLog
 from federation.documents import FORMAT
 from federation.errors import RunError, VerificationError
 from federation.log_records import Evaluated
+from federation.plan import group_name
 from federation.proposal import Proposal
 from federation.run_folder import RunFolder
 from federation.verifier import verify_log, verify_model
@@ -48,6 +49,16 @@ class OpenedRun:
                 "same probability. The model may have collapsed to that, and accuracy would not "
                 "show it. Raise rho or mean_weight if the method has them, or train for longer."
             )
+        last = self.log.last_round
+        if self.proposal.guarantee and last and None in last.risks:
+            lost = [
+                g for g, r in zip(self.proposal.plan.groups, last.risks, strict=True) if r is None
+            ]
+            found.append(
+                "These training groups are empty, or too small to see through the noise, so they "
+                f"got no weight of their own: {'; '.join(map(group_name, lost))}. Raise epsilon, "
+                "add records, or use broader groups."
+            )
         if self.log.saturated:
             found.append(f"{self.log.saturated:,} values were clipped to their bounds in this run.")
         return found
@@ -55,6 +66,7 @@ class OpenedRun:
     def summary(self) -> dict[str, Any]:
         """What `audit show --json` prints."""
         plan, evaluation = self.proposal.plan, self.evaluation()
+        guarantee = self.proposal.guarantee
         risks = [row.risk for row in evaluation.figures.training_groups if row.count != 0]
         published = [risk for risk in risks if risk is not None]
         return {
@@ -65,7 +77,7 @@ class OpenedRun:
             "status": self.status,
             "sites": len(self.proposal.sites),
             "rounds": evaluation.round,
-            "privacy": None,
+            "privacy": guarantee and guarantee.model_dump(),
             "saturated": self.log.saturated,
             "worst_group_risk": max(published) if published and published == risks else None,
             "warnings": self.warnings(),

@@ -120,7 +120,7 @@ def simulate(plan: Plan, data: Sequence[SiteData], out: Path, observer: Observer
     if len(data) == 1:
         observer.notice("One site is the centralised baseline: it hides nothing.")
     sites = [
-        Site(proposal, identity.key, rows, MemoryStore(), Observer())
+        Site(proposal, identity.key, rows, MemoryStore.approving(proposal), Observer())
         for identity, rows in zip(identities, data, strict=True)
     ]
     require_unused(out)

@@ -33,7 +33,7 @@ def _cell(figure: float | None, style: str = ".3f") -> str:
     return "-" if figure is None else format(figure, style)
 
 
-def _table(headings: Sequence[str], first: str = "group") -> Table:
+def new_table(headings: Sequence[str], first: str = "group") -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column(first, overflow="fold")
     for heading in headings:
@@ -43,7 +43,7 @@ def _table(headings: Sequence[str], first: str = "group") -> Table:
 
 def _print_gaps(figures: Figures) -> None:
     if figures.gaps:
-        table = _table(list(_GAPS.values()), "attribute")
+        table = new_table(list(_GAPS.values()), "attribute")
         for gaps in figures.gaps:
             table.add_row(plain(gaps.attribute), *(_cell(getattr(gaps, name)) for name in _GAPS))
         console().print(table)
@@ -59,7 +59,7 @@ def print_evaluation(run: OpenedRun, *, intersections: bool) -> None:
     others = [row for row in figures.groups if intersections or len(row.group) == 1]
     for row in (figures.overall, *figures.training_groups, *others):
         sections.setdefault(tuple(row.group), {}).setdefault(group_name(row.group), row)
-    table = _table(["count", *(_RATES[name] for name in shown)])
+    table = new_table(["count", *(_RATES[name] for name in shown)])
     for rows in sections.values():
         for name, row in rows.items():
             rates = [_cell(getattr(row, rate)) for rate in shown]
@@ -70,8 +70,11 @@ def print_evaluation(run: OpenedRun, *, intersections: bool) -> None:
     _print_gaps(figures)
     result(
         f"Risk is the mean {plan.method.loss.replace('_', ' ')}. A dash is withheld to protect "
-        "a small count, or has no denominator. No differential privacy."
+        "a small count, or has no denominator."
     )
+    guarantee = run.proposal.guarantee
+    noise = "Every figure has noise, and each loss is capped."
+    result(f"{guarantee.statement} {noise}" if guarantee else "No differential privacy.")
     if (worst := run.summary()["worst_group_risk"]) is not None:
         result(f"Worst training group's risk: {worst:.4f}")
     if figures.cvar is not None:
@@ -86,7 +89,7 @@ def print_comparison(runs: Mapping[str, OpenedRun]) -> None:
         [*figures.training_groups, figures.overall]
         for figures in (run.evaluation().figures for run in runs.values())
     ]
-    table = _table(["count", *(f"{name}\n{what}" for what in ("risk", "TPR") for name in runs)])
+    table = new_table(["count", *(f"{name}\n{what}" for what in ("risk", "TPR") for name in runs)])
     for rows in zip(*columns, strict=True):
         risks = [_cell(row.risk) for row in rows]
         rates = [_cell(row.true_positive_rate) for row in rows]

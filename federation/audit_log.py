@@ -11,7 +11,7 @@ from federation.documents import describe
 from federation.errors import VerificationError
 from federation.log_records import End, Entry, Evaluated, Record, Round, Start
 from federation.proposal import Proposal
-from federation.schedule import Schedule, Stage
+from federation.schedule import Stage
 from secagg.framing import digest
 from secagg.signatures import is_signed, sign
 
@@ -20,12 +20,17 @@ _SIGNATURE = re.compile(rb',"signature":"([0-9a-f]{128})"\}')
 _SIGNATURE_BYTES = len(',"signature":""}') + 128
 
 
+def start_of(proposal: Proposal) -> Start:
+    groups, guarantee = proposal.plan.groups, proposal.guarantee
+    return Start(proposal=proposal.digest.hex(), groups=groups, privacy=guarantee)
+
+
 class AuditLog:
     """The state of one run's log. Its writer, the sites and auditors apply the same rules."""
 
     def __init__(self, proposal: Proposal) -> None:
         self._proposal = proposal
-        self._schedule = Schedule(proposal.plan, len(proposal.sites))
+        self._schedule = proposal.schedule
         self._next_step = self._schedule.first_round
         self.length = 0
         self.head = proposal.digest
@@ -85,8 +90,7 @@ class AuditLog:
             raise self._fault("is out of place: a log has one start record, and it comes first")
         match record:
             case Start():
-                expected = (self._proposal.digest.hex(), self._proposal.plan.groups)
-                if (record.proposal, record.groups) != expected:
+                if record != start_of(self._proposal):
                     raise self._fault("belongs to another proposal")
             case Round():
                 self._take_round(record)

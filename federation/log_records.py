@@ -7,6 +7,7 @@ from pydantic import Field
 from fairness.figures import Figures
 from fairness.settings import Settings
 from federation.documents import Hex32
+from federation.privacy import Guarantee
 
 
 class Start(Settings):
@@ -14,6 +15,7 @@ class Start(Settings):
     format: Literal[1] = 1
     proposal: Hex32
     groups: list[dict[str, str]]
+    privacy: Guarantee | None
 
 
 class Epoch(Settings):

@@ -7,17 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from fairness.architectures import Architecture
-from fairness.figures import Axis
+from fairness.figures import Axis, Tables
 from fairness.methods import METHODS
 from fairness.methods.base import ByAttribute, MethodSettings
+from fairness.private.methods import PRIVATE_METHODS, refusal
 from fairness.problem import Problem
 from fairness.settings import PositiveInt, Settings, suggestion
 from federation.columns import Columns
 from federation.documents import Name, validate
 from federation.errors import InputError
+from federation.privacy import PrivacySettings
 from federation.storage import read_file
 
 MOST_PARAMETERS = 50_000_000
@@ -26,7 +28,6 @@ MOST_GROUPS = 1_000
 
 # Ignoring one of these would run a study with less protection than its plan asks for.
 _NOT_OFFERED = {
-    ("privacy",): "differential privacy",
     ("aggregation", "threshold"): "a mode that tolerates dropouts",
     ("data", "id"): "hold-out by person",
 }
@@ -50,13 +51,14 @@ class Plan(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     data: Columns
     model: Architecture
+    privacy: PrivacySettings | None = None  # before `method`, whose keys depend on it
     method: SerializeAsAny[MethodSettings]
     evaluation: EvaluationSettings = EvaluationSettings()
     aggregation: AggregationSettings = AggregationSettings()
 
     @field_validator("method", mode="before")
     @classmethod
-    def _settings_of_the_named_method(cls, table: Any) -> Any:
+    def _settings_of_the_named_method(cls, table: Any, info: ValidationInfo) -> Any:
         if not isinstance(table, dict):
             return table
         name = table.get("name")
@@ -66,7 +68,11 @@ class Plan(Settings):
             raise ValueError(
                 f"there is no method of the name {name!r}. {suggestion(name, METHODS)}"
             )
-        return METHODS[name].settings_type.model_validate(table)
+        if info.data.get("privacy", "at fault") is None:
+            return METHODS[name].settings_type.model_validate(table)
+        if name not in PRIVATE_METHODS:
+            raise ValueError(refusal(name))
+        return PRIVATE_METHODS[name].settings_type.model_validate(table)
 
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:
@@ -103,8 +109,23 @@ class Plan(Settings):
         return self
 
     @property
+    def private(self) -> PrivacySettings:
+        if self.privacy is None:
+            raise ValueError("this plan has no [privacy] table")
+        return self.privacy
+
+    @property
+    def evaluations(self) -> int:
+        return math.ceil(self.method.rounds / (self.evaluation.every or self.method.rounds))
+
+    @property
     def axes(self) -> dict[str, Axis]:
         return {axis.name: axis for axis in (*self.data.attribute_axes, self.data.label_axis)}
+
+    @property
+    def tables(self) -> Tables:
+        axes = tuple(self.data.attribute_axes)
+        return Tables(axes, self.data.label_axis, tuple(self.group_columns))
 
     @property
     def group_columns(self) -> list[str]:
@@ -127,6 +148,7 @@ class Plan(Settings):
             classes=len(self.data.label_axis.values),
             groups=math.prod(len(self.axes[name].values) for name in self.group_columns),
             cells=math.prod(len(axis.values) + 1 for axis in self.data.attribute_axes),
+            columns=None if self.data.array_shapes else len(self.data.features),
         )
 
 
@@ -146,7 +168,7 @@ def parse_toml(path: Path, what: str) -> dict[str, Any]:
 def load_plan(path: Path, seed: int | None = None) -> Plan:
     document, source = parse_toml(path, "plan"), f"the plan {path}"
     for keys, feature in _NOT_OFFERED.items():
-        table = document.get(keys[0]) if len(keys) > 1 else document
+        table = document.get(keys[0])
         if isinstance(table, dict) and keys[-1] in table:
             raise InputError(
                 f"Cannot use {source}:\n  {'.'.join(keys)}: this version of Fairsum does not "

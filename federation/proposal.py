@@ -12,12 +12,15 @@ from typing import Any, Literal, Self
 from pydantic import field_validator, model_validator
 
 from fairness.settings import Settings
+from federation import budget
 from federation.addresses import Address
 from federation.cards import Card, fingerprint
 from federation.documents import FORMAT, Hex32, Hex64, parse_json, validate
 from federation.errors import InputError
 from federation.identity import Identity
 from federation.plan import Plan
+from federation.privacy import Guarantee, Noise
+from federation.schedule import Schedule
 from federation.storage import read_file
 from secagg.framing import digest
 from secagg.handshake import Cohort
@@ -44,6 +47,7 @@ class _Terms(Settings):
     id: Hex32
     address: str | None
     plan: Plan
+    noise: Noise | None = None
     coordinator: Card
     sites: list[Card]
     signature: Hex64
@@ -67,7 +71,11 @@ class _Terms(Settings):
                         f"the cards of {seen[trait].name!r} and {card.name!r} share a name or "
                         "a key: each site needs a card of its own"
                     )
-        if 1 < len(self.sites) < self.plan.aggregation.min_holders:
+        Schedule(self.plan, len(self.sites), self.noise)
+        if self.noise is not None:
+            if self.noise.honest_sites != budget.honest_sites(self.plan.private, len(self.sites)):
+                raise ValueError("the noise assumes other honest sites than the plan does")
+        elif 1 < len(self.sites) < self.plan.aggregation.min_holders:
             raise ValueError(
                 f"aggregation.min_holders is {self.plan.aggregation.min_holders}, "
                 f"but there are only {len(self.sites)} sites"
@@ -80,6 +88,7 @@ class Proposal:
     """A proposal whose signature has been checked. A simulation's has no address."""
 
     plan: Plan
+    noise: Noise | None
     coordinator: Card
     sites: tuple[Card, ...]
     address: Address | None
@@ -93,6 +102,14 @@ class Proposal:
     @cached_property
     def cohort(self) -> Cohort:
         return Cohort(self.digest, tuple(card.identity for card in self.sites))
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.plan, len(self.sites), self.noise)
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        return Guarantee.of(self.plan.private, self.noise, len(self.sites)) if self.noise else None
 
     def real_address(self) -> Address:
         """The address, if the parties can meet there today. An audit needs neither."""
@@ -129,7 +146,8 @@ def parse_proposal(file: bytes, source: str) -> Proposal:
             "Ask for the original, or for a new proposal."
         )
     address = None if terms.address is None else Address.parse(terms.address)
-    return Proposal(terms.plan, terms.coordinator, tuple(terms.sites), address, signed, file)
+    roster = terms.coordinator, tuple(terms.sites)
+    return Proposal(terms.plan, terms.noise, *roster, address, signed, file)
 
 
 def load_proposal(path: Path) -> Proposal:
@@ -145,6 +163,7 @@ def propose(
         "id": os.urandom(32).hex(),
         "address": None if address is None else str(address),
         "plan": plan.model_dump(mode="json", exclude_none=True),
+        "noise": plan.privacy and budget.calibrate(plan, len(sites)).model_dump(mode="json"),
         "coordinator": coordinator.card.model_dump(mode="json"),
         "sites": [card.model_dump(mode="json") for card in sites],
     }

@@ -55,6 +55,10 @@ def objection(proposal: Proposal, step: Step, aggregate: Arrays) -> str | None:
     """Why training must not start after a relayed sum, if it must not."""
     if step.stage is Stage.HOLDERS:
         return _too_few_holders(proposal, aggregate)
+    if privacy := proposal.plan.privacy:
+        if aggregate["records"][0] - 10 * step.deviations["records"] > privacy.max_records:
+            return "the sites have more records than privacy.max_records. Raise it in the plan"
+        return None
     counts = aggregate["group_count"].tolist()
     if min(counts) < 0 or not 0 < sum(counts) <= aggregate["records"][0]:
         return "the counts of the census are impossible, so a site must have misreported"

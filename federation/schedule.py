@@ -1,27 +1,31 @@
 """The sums that a plan allows, in their one legal order.
 
-    holder count, census, the method's preparation if it has one,
+    holder count (not in a private run), census, the method's preparation if it has one,
     then each round, with an evaluation after every `every`-th and the last
 
 Every party derives this list for itself. A query only names a position in it.
 """
 
-import math
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
+from fairness import metrics
 from fairness.census import Census
-from fairness.computation import Computation
+from fairness.computation import Computation, Population
 from fairness.evaluation import Evaluation
-from fairness.fields import Field, Kind
+from fairness.fields import Array, Arrays, Deviations
+from fairness.figures import Figures
 from fairness.groups import HolderCount
 from fairness.methods import METHODS
+from fairness.methods.base import Method
+from fairness.private.census import PrivateCensus
+from fairness.private.evaluation import PrivateEvaluation
+from fairness.private.methods import PRIVATE_METHODS
+from federation.encodings import noised_layout, plain_layout
 from federation.plan import Plan
-from secagg.fixed_point import Counts, Encoding, Reals
-from secagg.layout import Layout, Slot
-
-# The most that one site's statistic may reach. It leaves a step of 2^-26 at 100 sites.
-STATISTIC_BOUND = 2.0**30
+from federation.privacy import Noise
+from secagg.layout import Layout
 
 
 class Stage(Enum):
@@ -34,13 +38,18 @@ class Stage(Enum):
 
 @dataclass(frozen=True)
 class Step:
-    """`round` is the round that this step trains or evaluates; 0 before training."""
+    """`round` is the round that this step trains or evaluates; 0 before training.
+
+    `deviations` is empty unless the run is private.
+    """
 
     index: int
     stage: Stage
     round: int
     computation: Computation
     layout: Layout
+    deviations: Deviations
+    sampling_rate: float
 
     @property
     def is_relayed(self) -> bool:
@@ -54,34 +63,76 @@ class Step:
         return f"the {self.stage.value}{after}"
 
 
-class Schedule:
-    def __init__(self, plan: Plan, sites: int) -> None:
-        self._plan, self._sites = plan, sites
-        self._every = plan.evaluation.every or plan.method.rounds
-        self.evaluations = math.ceil(plan.method.rounds / self._every)
-        self.method = METHODS[plan.method.name](plan.method, plan.problem)
-        self.computations: dict[Stage, Computation] = {
-            Stage.HOLDERS: HolderCount(plan.problem),
-            Stage.CENSUS: Census(plan.problem),
-        }
-        if preparation := self.method.preparation:
-            self.computations[Stage.PREPARATION] = preparation
-        self.first_round = len(self.computations)
-        self.computations |= {Stage.ROUND: self.method, Stage.EVALUATION: Evaluation(plan.problem)}
-        self._layouts = {
-            stage: Layout([Slot(f.name, f.shape, self._encoding(f)) for f in each.fields], sites)
-            for stage, each in self.computations.items()
-        }
+def method_of(plan: Plan) -> Method[Any, Any]:
+    if plan.privacy is None:
+        return METHODS[plan.method.name](plan.method, plan.problem)
+    return PRIVATE_METHODS[plan.method.name](plan.method, plan.problem, plan.privacy.sampling_rate)
 
-    def _encoding(self, field: Field) -> Encoding:
-        if field.kind is Kind.COUNT:
-            return Counts(self._sites)
-        if field.kind is Kind.STATISTIC:
-            return Reals.in_ring(64, STATISTIC_BOUND, self._sites)
-        return Reals.compact(self._plan.aggregation.update_bound, self._sites)
+
+def computations_of(plan: Plan) -> dict[Stage, Computation]:
+    problem, method = plan.problem, method_of(plan)
+    found: dict[Stage, Computation | None] = {
+        # A private run has no holder count, which would be a sum without noise.
+        Stage.HOLDERS: None if plan.privacy else HolderCount(problem),
+        Stage.CENSUS: PrivateCensus(problem) if plan.privacy else Census(problem),
+        Stage.PREPARATION: method.preparation,
+        Stage.ROUND: method,
+        Stage.EVALUATION: (PrivateEvaluation if plan.privacy else Evaluation)(problem, plan.tables),
+    }
+    return {stage: each for stage, each in found.items() if each is not None}
+
+
+def sums_of(plan: Plan) -> dict[Stage, int]:
+    """How many sums each stage has."""
+    repeated = {Stage.ROUND: plan.method.rounds, Stage.EVALUATION: plan.evaluations}
+    return {stage: repeated.get(stage, 1) for stage in computations_of(plan)}
+
+
+class Schedule:
+    """Raises `ValueError` if `noise` does not cover exactly the sums of a private plan."""
+
+    def __init__(self, plan: Plan, sites: int, noise: Noise | None) -> None:
+        self._plan = plan
+        self._every = plan.evaluation.every or plan.method.rounds
+        self.method, self.computations = method_of(plan), computations_of(plan)
+        self.first_round = len(self.computations.keys() - {Stage.ROUND, Stage.EVALUATION})
+        noised = {stage.value for stage in self.computations} if plan.privacy else None
+        if noised != (noise and noise.multipliers.keys()):
+            raise ValueError("the noise does not go with the plan's sums")
+        self._layouts: dict[Stage, Layout] = {}
+        self.deviations: dict[Stage, Deviations] = {}
+        for stage, computation in self.computations.items():
+            if noise is None:
+                layout = plain_layout(computation.fields, plan.aggregation.update_bound, sites)
+                self._layouts[stage], self.deviations[stage] = layout, {}
+            else:
+                self._layouts[stage], self.deviations[stage] = noised_layout(
+                    computation.fields,
+                    noise.multipliers[stage.value] / noise.honest_sites**0.5,
+                    plan.private.max_records,
+                    self._rate(stage),
+                    sites,
+                )
+
+    def _rate(self, stage: Stage) -> float:
+        privacy = self._plan.privacy
+        return privacy.sampling_rate if privacy and stage is Stage.ROUND else 1.0
+
+    def read_census(self, aggregate: Arrays) -> tuple[Population, Array, Array]:
+        """The population, and the mean and scale of the numeric inputs."""
+        census, deviations = self.computations[Stage.CENSUS], self.deviations[Stage.CENSUS]
+        assert isinstance(census, Census)
+        return census.population(aggregate, deviations), *census.scaler(aggregate, deviations)
+
+    def figures(self, aggregate: Arrays) -> Figures:
+        """What an evaluation with these sums publishes."""
+        evaluation, settings = self.computations[Stage.EVALUATION], self._plan.evaluation
+        assert isinstance(evaluation, Evaluation)
+        tally = evaluation.tally(aggregate, self.deviations[Stage.EVALUATION])
+        return metrics.figures(tally, settings.min_cell, settings.tail or self._plan.method.tail)
 
     def __len__(self) -> int:
-        return self.first_round + self._plan.method.rounds + self.evaluations
+        return self.first_round + self._plan.method.rounds + self._plan.evaluations
 
     def __getitem__(self, index: int) -> Step:
         if not 0 <= index < len(self):
@@ -93,4 +144,5 @@ class Schedule:
             done = block * self._every + place
             evaluates = place == self._every or index == len(self) - 1
             stage, number = (Stage.EVALUATION, done) if evaluates else (Stage.ROUND, done + 1)
-        return Step(index, stage, number, self.computations[stage], self._layouts[stage])
+        encoded = self._layouts[stage], self.deviations[stage], self._rate(stage)
+        return Step(index, stage, number, self.computations[stage], *encoded)

@@ -52,11 +52,12 @@ def require_unused(folder: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, patience: float = 0) -> Iterator[None]:
+    """`patience` is how many seconds to wait for another process."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / _LOCK)
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=patience)
     except Timeout as error:
         raise InputError(f"Another Fairsum process is using {folder}. Stop it first.") from error
     try:

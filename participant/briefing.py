@@ -1,73 +1,71 @@
 """What `approve` tells a site's operator, written from the same declarations that run."""
 
-import textwrap
 from collections.abc import Sequence
 
 from fairness.site_data import SiteData
 from federation.cards import Card
 from federation.plan import Plan
 from federation.proposal import FEWEST_SITES, Proposal
-from federation.schedule import Schedule, Stage
-
-_WIDTH = 96
-
-
-def _paragraph(text: str, indent: str = "  ") -> str:
-    following = " " * len(indent)
-    return textwrap.fill(
-        text, _WIDTH, initial_indent=indent, subsequent_indent=following, break_on_hyphens=False
-    )
+from federation.schedule import Stage
+from participant.home import Home
+from participant.ledger import Charge
+from participant.privacy_briefing import describe_cost, describe_guarantee
+from participant.prose import paragraph, sections
 
 
 def describe_plan(plan: Plan) -> list[str]:
     data, method = plan.data, plan.method
     layers = f" with hidden layers of {plan.model.hidden}" if plan.model.hidden else ""
     settings = method.model_dump(exclude={"name", "rounds", "groups"}, exclude_none=True)
-    settings |= plan.aggregation.model_dump()
+    if plan.privacy is None:
+        settings |= plan.aggregation.model_dump()
     both = [name for name in data.attributes if name in data.features]
     return [
         "The study",
-        _paragraph(
+        paragraph(
             f"{plan.name}: {method.rounds} rounds of {method.name} train a model ({plan.model.kind}"
             f"{layers}, {plan.problem.parameters:,} parameters) to predict {data.label_axis.name}."
         ),
-        _paragraph(f"Model inputs: {', '.join(data.features)}."),
-        _paragraph(f"Sensitive attributes: {', '.join(data.attributes) or 'none'}."),
-        _paragraph(f"Of these, model inputs: {', '.join(both) or 'none'}."),
-        _paragraph(f"Training groups: {' x '.join(plan.group_columns) or 'none'}."),
-        _paragraph(f"Settings: {', '.join(f'{k} = {v}' for k, v in settings.items())}."),
+        paragraph(f"Model inputs: {', '.join(data.features)}."),
+        paragraph(f"Sensitive attributes: {', '.join(data.attributes) or 'none'}."),
+        paragraph(f"Of these, model inputs: {', '.join(both) or 'none'}."),
+        paragraph(f"Training groups: {' x '.join(plan.group_columns) or 'none'}."),
+        paragraph(f"Settings: {', '.join(f'{k} = {v}' for k, v in settings.items())}."),
     ]
 
 
 def _releases(proposal: Proposal) -> list[str]:
-    schedule = Schedule(proposal.plan, len(proposal.sites))
+    schedule = proposal.schedule
     occasions = {
         Stage.HOLDERS: "Once, first",
         Stage.CENSUS: "Once, before training",
         Stage.PREPARATION: "Once, for this method",
         Stage.ROUND: f"In each of {proposal.plan.method.rounds} rounds",
         Stage.EVALUATION: (
-            f"In each of {schedule.evaluations} evaluations"
-            if schedule.evaluations > 1
+            f"In each of {proposal.plan.evaluations} evaluations"
+            if proposal.plan.evaluations > 1
             else "Once, after training"
         ),
     }
+    private = proposal.plan.privacy is not None
     lines = [
         "What leaves this site",
-        _paragraph(
-            "No row leaves. These values do, under masks. The coordinator learns only their "
-            f"sums over all {len(proposal.sites)} sites. The sites learn the first two sums too, "
-            "and get the models and the log."
+        paragraph(
+            f"No row leaves. These values do, {'with noise and ' * private}under masks. The "
+            f"coordinator learns only their sums over all {len(proposal.sites)} sites. The sites "
+            f"learn the first {'sum' if private else 'two sums'} too, and get the models and the "
+            "log."
         ),
     ]
     for stage, computation in schedule.computations.items():
         lines.append(f"  {occasions[stage]}:")
-        lines += [_paragraph(field.meaning, "    - ") for field in computation.fields]
-    lines.append("  With each: how many of its values were out of range, or not finite.")
+        lines += [paragraph(field.meaning, "    - ") for field in computation.fields]
+    if not private:
+        lines.append("  With each: how many of its values were out of range, or not finite.")
     return lines
 
 
-def _warnings(proposal: Proposal, similar: Sequence[str]) -> list[str]:
+def _without_noise(proposal: Proposal, similar: Sequence[str]) -> list[str]:
     plan = proposal.plan
     warnings = [
         "This study has no differential privacy. Sums can reveal much, including records: a "
@@ -89,13 +87,26 @@ def _warnings(proposal: Proposal, similar: Sequence[str]) -> list[str]:
             f"This site approved {', '.join(similar)} with a roster that differs by one or two "
             "sites. If the data is the same, subtracting the sums shows those sites' values."
         )
+    return warnings
+
+
+def _warnings(proposal: Proposal, data: SiteData, similar: Sequence[str]) -> list[str]:
+    plan = proposal.plan
+    warnings = [] if plan.privacy else _without_noise(proposal, similar)
+    if plan.privacy and plan.privacy.delta * (len(data.train) + len(data.test)) >= 1:
+        warnings.append(
+            "Delta is not below one over this site's number of records. A guarantee that weak "
+            "does not rule out that whole records are revealed."
+        )
+    if proposal.noise and proposal.noise.honest_sites > len(proposal.sites) // 2 + 1:
+        warnings.append("The guarantee assumes that more than a bare majority of sites is honest.")
     usual = type(plan.evaluation)().min_cell
     if plan.evaluation.min_cell < usual:
         warnings.append(
             f"The plan lowers min_cell from {usual}: the log may publish counts as small as "
             f"{plan.evaluation.min_cell}."
         )
-    return ["Warnings", *(_paragraph(warning, "  - ") for warning in warnings)]
+    return ["Warnings", *(paragraph(each, "  - ") for each in warnings)] if warnings else []
 
 
 def fingerprints(proposal: Proposal, own: Card | None = None) -> list[str]:
@@ -110,13 +121,26 @@ def fingerprints(proposal: Proposal, own: Card | None = None) -> list[str]:
     return lines
 
 
-def briefing(proposal: Proposal, own: Card, data: SiteData, similar: Sequence[str]) -> str:
-    rows = f"  {len(data.train):,} rows for training and {len(data.test):,} for testing."
-    sections = [
-        describe_plan(proposal.plan),
-        ["This site's data", rows],
-        _releases(proposal),
-        _warnings(proposal, similar),
-        fingerprints(proposal, own),
+def _privacy(proposal: Proposal, home: Home, dataset: str) -> list[list[str]]:
+    cost = Charge.of(proposal, dataset).cost
+    if proposal.noise is None or cost is None:
+        return []
+    others = home.ledger.balance(dataset, without=proposal)
+    return [
+        describe_guarantee(proposal.plan, proposal.noise, len(proposal.sites)),
+        describe_cost(cost, others, home.policy().cap(dataset)),
     ]
-    return "\n\n".join("\n".join(section) for section in sections)
+
+
+def briefing(proposal: Proposal, home: Home, data: SiteData, dataset: str) -> str:
+    rows = f"  {len(data.train):,} rows for training and {len(data.test):,} for testing."
+    return sections(
+        [
+            describe_plan(proposal.plan),
+            ["This site's data", rows],
+            _releases(proposal),
+            *_privacy(proposal, home, dataset),
+            _warnings(proposal, data, home.similar_rosters(proposal)),
+            fingerprints(proposal, home.identity.card),
+        ]
+    )

@@ -1,4 +1,4 @@
-"""A site's home: its keys, its policy, what it approved, and its run folders."""
+"""A site's home: its keys, policy and privacy ledger, what it approved, and its run folders."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Literal
 
 from fairness.settings import Settings
 from fairness.site_data import SiteData
-from federation import documents
+from federation import budget, documents
 from federation.cards import FINGERPRINT_BYTES, Card
 from federation.documents import Hex32, Name
 from federation.errors import InputError, RunError
@@ -15,12 +15,14 @@ from federation.observer import Observer
 from federation.proposal import FEWEST_SITES, Proposal
 from federation.storage import locked, read_file, write_file
 from participant.encoding import read_rows
+from participant.ledger import Charge, Ledger
 from participant.local_data import data_digest, site_data
-from participant.policy import Policy, enforce_policy
+from participant.policy import DEFAULT_DATASET, Policy, PolicyFile
 from participant.store import SiteFolder
 
 _POLICY_FILE = "policy.toml"
 _SAMPLING_KEY_FILE = "sampling.key"
+_LEDGER_PATIENCE = 30.0
 
 
 class Approval(Settings):
@@ -49,15 +51,20 @@ class Home:
         self.path = path
         self.identity = load_identity(path, "site")
         self._approvals = path / "approvals"
+        self.ledger = Ledger(path / "ledger")
+
+    def policy(self) -> PolicyFile:
+        return PolicyFile(self.path / _POLICY_FILE)
 
     def run_folder(self, proposal_digest: bytes) -> SiteFolder:
         name = proposal_digest[:FINGERPRINT_BYTES].hex()
-        return SiteFolder(self.path / "runs" / name, self._approvals / f"{name}.answered")
+        answered = self._approvals / f"{name}.answered"
+        return SiteFolder(self.path / "runs" / name, answered, self.ledger.account(proposal_digest))
 
     def load_data(
         self, proposal: Proposal, data: Path, test: Path | None, observer: Observer
     ) -> SiteData:
-        """This site's rows for a proposal, if it is on the roster and its policy agrees."""
+        """This site's rows for a proposal, if it is on the roster."""
         proposal.real_address()
         card, plan = self.identity.card, proposal.plan
         if card.digest not in [site.digest for site in proposal.sites]:
@@ -67,11 +74,32 @@ class Home:
             )
         key = read_file(self.path / _SAMPLING_KEY_FILE, "key")
         rows = read_rows(data, plan, observer)
-        loaded = site_data(plan, rows, read_rows(test, plan, observer) if test else None, key)
-        enforce_policy(self.path / _POLICY_FILE, proposal, loaded)
-        return loaded
+        return site_data(plan, rows, read_rows(test, plan, observer) if test else None, key)
 
-    def approve(self, proposal: Proposal, data: Path, test: Path | None, loaded: SiteData) -> None:
+    def check(self, proposal: Proposal, loaded: SiteData, dataset: str) -> None:
+        """Raise unless the policy allows the study, and its noise gives what it claims."""
+        self._enforce_policy(proposal, loaded, dataset)
+        if proposal.noise is not None:
+            budget.check(proposal.plan, proposal.noise)
+
+    def _enforce_policy(self, proposal: Proposal, loaded: SiteData, dataset: str) -> None:
+        self.policy().enforce(proposal, loaded, self.ledger.balance(dataset, without=proposal))
+        privacy, rows = proposal.plan.privacy, max(len(loaded.train), len(loaded.test))
+        if privacy and rows > privacy.max_records:
+            raise RunError(
+                f"This site has more rows than the plan's privacy.max_records, "
+                f"{privacy.max_records:,}. Ask for a proposal with a higher one."
+            )
+
+    def approve(
+        self,
+        proposal: Proposal,
+        data: Path,
+        test: Path | None,
+        loaded: SiteData,
+        dataset: str = DEFAULT_DATASET,
+    ) -> None:
+        """Charge the whole study to `dataset`. Approving it again costs nothing more."""
         folder, approvals = self.run_folder(proposal.digest), self._all_approvals()
         approval = Approval(
             proposal=proposal.digest.hex(),
@@ -82,7 +110,8 @@ class Home:
             test=str(test.absolute()) if test else None,
             data_digest=data_digest(loaded),
         )
-        with locked(folder.path):
+        with locked(folder.path), locked(self.ledger.folder, _LEDGER_PATIENCE):
+            self.check(proposal, loaded, dataset)
             earlier = approvals.get(approval.proposal)
             # Two sums that differ only in this site's rows would show those rows.
             if folder.answered() and not (earlier and earlier.data_digest == approval.data_digest):
@@ -90,9 +119,17 @@ class Home:
                     "This run has begun with other data, and a site's data cannot change during "
                     "a run. Use the first files, or ask for a new proposal."
                 )
+            self._charge(proposal, folder, dataset)
             folder.open_for(proposal)
             self._approvals.mkdir(exist_ok=True)
             documents.save(self._approvals / f"{folder.path.name}.json", approval)
+
+    def _charge(self, proposal: Proposal, folder: SiteFolder, dataset: str) -> None:
+        if folder.account.path.exists() or folder.answered():
+            if (charged := folder.account.read()[0].dataset) != dataset:
+                raise InputError(f"This study is charged to {charged!r}. Give that as --dataset.")
+        else:
+            folder.account.write(Charge.of(proposal, dataset), b"")
 
     def similar_rosters(self, proposal: Proposal) -> list[str]:
         """Earlier studies whose sums, less this one's, would be those of one or two sites."""
@@ -131,6 +168,8 @@ class Home:
             ) from None
         if data_digest(loaded) != approval.data_digest:
             raise InputError(f"The data ({approval.data}) changed after it was approved. {advice}")
+        charge, _ = self.ledger.account(proposal.digest).read()
+        self._enforce_policy(proposal, loaded, charge.dataset)
         return loaded
 
     def _all_approvals(self) -> dict[str, Approval]:

@@ -14,9 +14,7 @@ from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from fairness import census
 from fairness.computation import Population, Query
-from fairness.fields import Arrays
 from fairness.site_data import SiteData
 from federation import relay, wire
 from federation.errors import RunError, VerificationError
@@ -25,11 +23,13 @@ from federation.log_records import Record
 from federation.model_file import model_digest
 from federation.observer import Observer
 from federation.proposal import Proposal
-from federation.schedule import Schedule, Stage, Step
+from federation.schedule import Stage, Step
 from federation.verifier import verify_log, verify_model
+from participant import releases
 from participant.store import Answered, SiteStore, stored
 from secagg.errors import ProtocolError
 from secagg.handshake import Handshake, KeyOffer
+from secagg.layout import Vector
 from secagg.masks import Masker
 
 _REJECTIONS = {
@@ -61,7 +61,8 @@ class Site:
     ) -> None:
         self._proposal, self._key, self._data = proposal, key, data
         self._store, self._observer = store, observer
-        self._schedule = Schedule(proposal.plan, len(proposal.sites))
+        self._schedule = proposal.schedule
+        self._private = proposal.plan.privacy is not None
         self._answered = store.answered()
         self._handshake: Handshake | None = None
         self._masker: Masker | None = None
@@ -147,7 +148,7 @@ class Site:
             raise ProtocolError(f"in {step}, {objection}")
         self._follow_log(step, query, broadcast)
 
-        vector = step.layout.encode(self._compute(step, query, query_digest))
+        vector = self._compute(step, query, query_digest)
         contribution = pb.Contribution(
             epoch=masker.epoch,
             counter=broadcast.counter,
@@ -161,22 +162,25 @@ class Site:
         self._sent = _Sent(broadcast_digest, reply)
         return reply
 
-    def _compute(self, step: Step, query: Query, query_digest: bytes) -> Arrays:
+    def _compute(self, step: Step, query: Query, query_digest: bytes) -> Vector:
         # Stored before anything is computed, so that a restart cannot earn a second question.
         self._answered = Answered.of(step.index, query_digest, query)
         self._store.save_answered(self._answered)
+        if self._private:
+            return releases.release(self._store.account, step, self._data, query)
         values = dict(step.computation.site_step(self._data, query))
         if kept := {name: values.pop(name) for name in step.computation.kept}:
             self._answered = self._answered.model_copy(update={"kept": stored(kept)})
             self._store.save_answered(self._answered)
-        return values
+        return step.layout.encode(values)
 
     def _allowed_step(self, index: int, query_digest: bytes) -> Step:
         last = self._answered
         due = 0 if last is None else last.step + 1
         if last is not None and index == last.step:
-            # A new epoch may repeat an unfinished sum. With another model it would be a new sum.
-            if self._sent is not None or query_digest.hex() != last.query:
+            # A new epoch may repeat an unfinished sum. With another model it would be a new sum,
+            # except in a private run, where the stored answer is sent again.
+            if self._sent is not None or not (self._private or query_digest.hex() == last.query):
                 raise ProtocolError(f"it asked a second question for {self._schedule[index]}")
         elif due == len(self._schedule):
             raise ProtocolError("it asked for more sums than the plan allows")
@@ -191,7 +195,7 @@ class Site:
             if objection := relay.objection(self._proposal, previous, aggregate):
                 raise ProtocolError(f"it went on although {objection}")
             if previous.stage is Stage.CENSUS:
-                return census.population(aggregate)
+                return self._schedule.read_census(aggregate)[0]
         return self._answered.population if self._answered else None
 
     def _follow_log(self, step: Step, query: Query, broadcast: pb.Broadcast) -> None:
@@ -213,6 +217,8 @@ class Site:
         if model is not None:
             self._store.save_model(outcome.model_file)
         self._keep_log(lines, records)
+        if self._private:
+            releases.close(self._store.account)
         self._handshake = self._masker = self._sent = None
         return pb.SiteMessage(receipt=pb.Receipt()).SerializeToString()
 

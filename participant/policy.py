@@ -5,18 +5,33 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fairness.settings import PositiveInt, Settings
+from fairness.settings import NonNegative, PositiveInt, Settings, suggestion
 from fairness.site_data import SiteData
-from federation.documents import validate
-from federation.errors import RunError
+from federation.documents import Name, validate
+from federation.errors import InputError, RunError
 from federation.plan import parse_toml
 from federation.proposal import FEWEST_SITES, Proposal
+from participant.ledger import Balance
+
+DEFAULT_DATASET = "default"
+_ROUNDING = 1 + 1e-12  # so that 0.1 and 0.2 fit under 0.3
 
 
-class Policy(Settings):
+class Cap(Settings):
+    """The most that all studies of one data set may spend together."""
+
+    max_epsilon: NonNegative = 10.0
+    max_delta: NonNegative = 1e-3
+
+
+class Policy(Cap):
+    """Its own cap is that of the default data set."""
+
     format: Literal[1] = 1
     min_sites: Annotated[int, Field(ge=FEWEST_SITES)] = FEWEST_SITES
     min_rows: PositiveInt = 20
+    require_privacy: bool = False
+    datasets: dict[Name, Cap] = {}
 
     def as_toml(self) -> str:
         return (
@@ -24,17 +39,55 @@ class Policy(Settings):
             f"format = {self.format}\n"
             f"min_sites = {self.min_sites}  # the fewest sites in a study\n"
             f"min_rows = {self.min_rows}  # the fewest training rows at this site\n"
+            f"require_privacy = {str(self.require_privacy).lower()}"
+            "  # true refuses a study without differential privacy\n"
+            f"max_epsilon = {self.max_epsilon}  # the total over all studies of this site's data\n"
+            f"max_delta = {self.max_delta}\n"
+            "\n# Data about other people can have a budget of its own, for `approve --dataset`:\n"
+            "# [datasets.registry]\n# max_epsilon = 5.0\n"
         )
 
+    @property
+    def caps(self) -> dict[str, Cap]:
+        return {DEFAULT_DATASET: self, **self.datasets}
 
-def enforce_policy(path: Path, proposal: Proposal, data: SiteData) -> None:
-    policy = validate(Policy, parse_toml(path, "policy"), f"the policy {path}")
-    for key, least, actual, what in (
-        ("min_sites", policy.min_sites, len(proposal.sites), "sites in this study"),
-        ("min_rows", policy.min_rows, len(data.train), "training rows at this site"),
-    ):
-        if actual < least:
-            raise RunError(
-                f"This site's policy refuses the study: there are {actual} {what}, and "
-                f"{key} is {least} in {path}."
+
+class PolicyFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.policy = validate(Policy, parse_toml(path, "policy"), f"the policy {path}")
+
+    def cap(self, dataset: str) -> Cap:
+        """A data set must be named in the policy, or a typing slip would start a new budget."""
+        if dataset not in (caps := self.policy.caps):
+            raise InputError(
+                f"{self.path} has no data set {dataset!r}. {suggestion(dataset, caps)} "
+                "Add a [datasets.NAME] table for a new one."
             )
+        return caps[dataset]
+
+    def _refusal(self, why: str) -> RunError:
+        return RunError(f"This site's policy refuses the study: {why} in {self.path}.")
+
+    def enforce(self, proposal: Proposal, data: SiteData, others: Balance) -> None:
+        """`others` holds the data set's charges for other studies than this one."""
+        policy, privacy, cap = self.policy, proposal.plan.privacy, self.cap(others.dataset)
+        for key, least, actual, what in (
+            ("min_sites", policy.min_sites, len(proposal.sites), "sites in this study"),
+            ("min_rows", policy.min_rows, len(data.train), "training rows at this site"),
+        ):
+            if actual < least:
+                raise self._refusal(f"there are {actual} {what}, and {key} is {least}")
+        if privacy is None:
+            if policy.require_privacy:
+                raise self._refusal("it has no [privacy] table, and require_privacy is set")
+            return
+        for key, cost, spent, most in (
+            ("epsilon", privacy.epsilon, others.spent.epsilon, cap.max_epsilon),
+            ("delta", privacy.delta, others.spent.delta, cap.max_delta),
+        ):
+            if spent + cost > most * _ROUNDING:
+                raise self._refusal(
+                    f"it costs {key} {cost:g}, and {max(most - spent, 0):g} remains. The data set "
+                    f"{others.dataset!r} has spent {spent:g}, and its max_{key} is {most:g}"
+                )

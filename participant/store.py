@@ -12,7 +12,9 @@ from fairness.fields import Arrays
 from fairness.settings import Settings
 from federation import documents
 from federation.documents import Hex32
+from federation.proposal import Proposal
 from federation.run_folder import RunFolder
+from participant.ledger import Account, AccountFile, Charge, MemoryAccount
 
 Stored = dict[str, list[float]]
 
@@ -61,6 +63,9 @@ class Answered(Settings):
 
 
 class SiteStore(Protocol):
+    @property
+    def account(self) -> Account: ...
+
     def log_lines(self) -> Iterable[bytes]: ...
 
     def append_log(self, lines: Sequence[bytes]) -> None: ...
@@ -76,10 +81,11 @@ class SiteStore(Protocol):
 class SiteFolder(RunFolder):
     """The site's own run folder. Every write is synced before it returns.
 
-    `answered_file` lies outside it, so that moving the folder away resets no limit.
+    `answered_file` and `account` lie outside it, so that moving the folder away resets no limit.
     """
 
     answered_file: Path
+    account: AccountFile
 
     def answered(self) -> Answered | None:
         if not self.answered_file.exists():
@@ -94,9 +100,14 @@ class SiteFolder(RunFolder):
 class MemoryStore:
     """The store of a simulated site."""
 
+    account: MemoryAccount
     lines: list[bytes] = field(default_factory=list)
     last: Answered | None = None
     model_file: bytes | None = None
+
+    @classmethod
+    def approving(cls, proposal: Proposal) -> Self:
+        return cls(MemoryAccount(Charge.of(proposal, "simulated")))
 
     def log_lines(self) -> Iterable[bytes]:
         return self.lines

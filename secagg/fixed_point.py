@@ -99,6 +99,3 @@ class Reals:
 
     def decode(self, words: Words) -> NDArray[np.float64]:
         return words.view(f"<i{self.bits // 8}").astype(np.float64) * self.step
-
-
-Encoding = Counts | Reals

@@ -1,7 +1,8 @@
 """Where each named array lies in a site's vector.
 
 A vector is a lane of 64-bit words followed by a lane of 32-bit words, little-endian. The
-wide lane starts with the check word and the counts of saturated and non-finite values.
+wide lane starts with the check word and the counts of saturated and non-finite values,
+which stay 0 in a vector of noised arrays.
 """
 
 import math
@@ -14,7 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secagg.errors import MasksDidNotCancelError
-from secagg.fixed_point import Encoding, Losses, Words
+from secagg.fixed_point import Counts, Losses, Reals, Words
+from secagg.noise import Noised
+
+Encoding = Counts | Reals | Noised
 
 _HEADER_WORDS = 3
 

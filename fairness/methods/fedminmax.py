@@ -24,6 +24,12 @@ from fairness.settings import NonNegative
 from fairness.site_data import SiteData
 
 
+def check_min_weight(min_weight: float, problem: Problem) -> None:
+    if min_weight * problem.groups >= 1:
+        groups = problem.groups
+        raise ValueError(f"with {groups} groups, min_weight must be below 1/{groups}")
+
+
 class FedMinMaxSettings(DescentSettings):
     printed_defaults = DescentSettings.printed_defaults | {"adversary_rate": 0.1}
 
@@ -32,9 +38,7 @@ class FedMinMaxSettings(DescentSettings):
     min_weight: NonNegative = 1e-3
 
     def check(self, problem: Problem) -> None:
-        if self.min_weight * problem.groups >= 1:
-            groups = problem.groups
-            raise ValueError(f"with {groups} groups, min_weight must be below 1/{groups}")
+        check_min_weight(self.min_weight, problem)
 
 
 @dataclass(frozen=True)

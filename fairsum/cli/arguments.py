@@ -14,4 +14,5 @@ Device = Annotated[
     str,
     typer.Option(metavar="NAME", envvar="FAIRSUM_DEVICE", help="Where torch computes, as in cuda."),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fairsum.cli.arguments import RunArgument
+from fairsum.cli.arguments import AsJson, RunArgument
 
 app = typer.Typer(no_args_is_help=True, help="Check and read a run's log.")
 
@@ -47,7 +47,7 @@ def verify(
 @app.command()
 def show(
     run: RunArgument,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print the last evaluation, by group."""
     from fairsum.runs import open_run

@@ -1,11 +1,12 @@
 """`fairsum participant`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fairsum.cli.arguments import Device, HomeFolder, ProposalFile
+from fairsum.cli.arguments import AsJson, Device, HomeFolder, ProposalFile
 from federation.errors import RunError
 
 app = typer.Typer(no_args_is_help=True, help="Take part as a site.")
@@ -41,6 +42,9 @@ def approve(
     test: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Test rows, in place of a hold-out.")
     ] = None,
+    dataset: Annotated[
+        str, typer.Option(metavar="NAME", help="The policy's data set that is charged.")
+    ] = "default",
     yes: Annotated[bool, typer.Option("--yes", help="Approve without asking.")] = False,
 ) -> None:
     """Read what a proposal would release, and agree to it."""
@@ -52,11 +56,24 @@ def approve(
 
     site, proposal = Home(home), load_proposal(proposal_file)
     loaded = site.load_data(proposal, data, test, Notices())
-    result(briefing(proposal, site.identity.card, loaded, site.similar_rosters(proposal)))
+    site.check(proposal, loaded, dataset)
+    result(briefing(proposal, site, loaded, dataset))
     if not yes and not _confirmed():
         raise RunError("Not approved. To approve without the question, add --yes.")
-    site.approve(proposal, data, test, loaded)
+    site.approve(proposal, data, test, loaded, dataset)
     result("\nApproved. Take part with `fairsum participant run`.")
+
+
+@app.command()
+def ledger(home: HomeFolder, as_json: AsJson = False) -> None:
+    """Show the privacy that each data set has spent, and what remains."""
+    from fairsum.ledger_view import ledger_summary, print_ledger
+    from participant.home import Home
+
+    if as_json:
+        print(json.dumps(ledger_summary(Home(home)), indent=2))
+    else:
+        print_ledger(Home(home))
 
 
 @app.command()

@@ -16,16 +16,36 @@ def check(
     data: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also read this file by the plan.")
     ] = None,
+    sites: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=100, help="How many sites share the noise."),
+    ] = None,
+    group_size: Annotated[
+        list[int] | None,
+        typer.Option(metavar="N", min=1, help="Show the noise on a test group of this size."),
+    ] = None,
 ) -> None:
-    """Validate a plan, and say what it would train."""
+    """Validate a plan, and say what it would train and what it guarantees."""
     from fairsum.progress import Notices
     from fairsum.terminal import result
+    from federation import budget
     from federation.plan import load_plan
     from participant.briefing import describe_plan
     from participant.encoding import read_rows
+    from participant.privacy_briefing import describe_guarantee, describe_noise
+    from participant.prose import sections
 
-    plan = load_plan(plan_file)
-    lines = describe_plan(plan)
+    plan, verdict = load_plan(plan_file), ["The plan is valid."]
+    parts = [describe_plan(plan)]
+    if plan.privacy is None:
+        parts.append(["It has no [privacy] table, so no noise and no formal guarantee."])
+    else:
+        if sites is None:
+            sites = budget.likely_sites(plan.privacy)
+            verdict.insert(0, f"This assumes {sites} sites. Give another number with --sites.")
+        noise = budget.calibrate(plan, sites)
+        parts.append(describe_guarantee(plan, noise, sites))
+        parts.append(describe_noise(plan, noise, sites, group_size or [100, 1_000, 10_000]))
     if data is not None:
-        lines.append(f"{data} has {len(read_rows(data, plan, Notices())):,} usable rows.")
-    result("\n".join([*lines, "The plan is valid."]))
+        verdict.insert(0, f"{data} has {len(read_rows(data, plan, Notices())):,} usable rows.")
+    result(sections([*parts, verdict]))

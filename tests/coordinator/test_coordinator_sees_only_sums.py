@@ -8,7 +8,6 @@ from coordinator.machine import Coordinator
 from fairness.computation import Query
 from federation import wire
 from federation.generated import wire_pb2 as pb
-from federation.schedule import Schedule
 from participant.home import Home
 from tests.support import study
 from tests.support.deployment import Deployment, succeeds
@@ -74,7 +73,7 @@ def test_no_count_risk_or_gradient_of_a_site_reaches_the_coordinator(
         for agent in agents:
             succeeds(agent)
 
-    schedule, sizes = Schedule(real.proposal.plan, 3), set()
+    schedule, sizes = real.proposal.schedule, set()
     masked_total, plain_total = {}, {}
     for site, raw in received.items():
         home = Home(real.homes[site])

@@ -11,11 +11,12 @@ from sklearn import metrics as oracle
 from sklearn.calibration import calibration_curve
 
 from fairness.evaluation import BINS
-from fairness.figures import Axis, GroupFigures
+from fairness.figures import Axis, GroupFigures, Tables
 from fairness.gaps import gaps as gaps_of
 from fairness.learner import Learner
 from fairness.metrics import figures
 from fairness.small_cells import merge_small
+from fairness.tally import ExactTally
 from tests.support import study
 from tests.support.federation import Federation
 
@@ -29,6 +30,7 @@ def published(counts, min_cell=11, tail=None):
     sums = {
         "outcomes": outcomes,
         "loss": outcomes.sum(-1) * 0.5,
+        "loss_squares": outcomes.sum(-1) * 0.25,
         "loss_counts": histogram,
         "loss_totals": np.zeros(BINS),
         "score_counts": histogram,
@@ -37,7 +39,7 @@ def published(counts, min_cell=11, tail=None):
     tail = tail or max(outcomes[..., 0].sum(), 1) / max(
         outcomes.sum(), 1
     )  # the wrong ones, exactly
-    result = figures(sums, [SEX, RACE], LABEL, ["sex", "y"], min_cell, tail)
+    result = figures(ExactTally(Tables((SEX, RACE), LABEL, ("sex", "y")), sums), min_cell, tail)
     return [result.overall, *result.training_groups, *result.groups]
 
 

@@ -44,7 +44,7 @@ from tests.support import study
         ("[50]", "[50, 20]", "data.attributes.age: edges should rise"),
         ('"small"', '"a\\u001b[2J"', "name: 'a\\x1b[2J' holds a control character"),
         ("format = 1", "format = 2", "Upgrade Fairsum"),
-        ("[model]", "[privacy]\nepsilon = 1\n[model]", "privacy: this version of Fairsum does not"),
+        ("[model]", "[privacy]\nepsilon = 1\n[model]", "privacy.delta: this key is required"),
         ("[model]", "[aggregation]\nthreshold = 3\n[model]", "aggregation.threshold: this version"),
     ],
 )
@@ -85,5 +85,5 @@ def test_spellings_that_differ():
     ],
 )
 def test_schedule_evaluates_at_each_interval_and_at_the_end(every, expected):
-    steps = Schedule(study.plan(evaluation={"every": every}), 3)
+    steps = Schedule(study.plan(evaluation={"every": every}), 3, None)
     assert " ".join(f"{step.stage.value[0]}{step.round}" for step in steps) == f"h0 c0 {expected}"

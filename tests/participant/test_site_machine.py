@@ -115,7 +115,7 @@ def test_site_refuses_weights_that_would_single_out_a_group(federation, weights)
 
 def test_site_refuses_the_outcome_of_a_run_that_it_had_no_part_in(federation):
     federation.complete()
-    federation.stores[0] = MemoryStore()
+    federation.stores[0] = MemoryStore.approving(federation.proposal)
     federation.restart_site(0)
     with pytest.raises(ProtocolError, match="never asked for"):
         federation.transport.drain()

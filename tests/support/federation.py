@@ -21,7 +21,7 @@ class Federation:
         self.hub = new_coordinator("localhost")
         self.identities = [new_site(f"site-{n}") for n in range(len(self.data))]
         self.proposal = propose(self.hub, self.plan, [i.card for i in self.identities], None)
-        self.stores = [MemoryStore() for _ in self.data]
+        self.stores = [MemoryStore.approving(self.proposal) for _ in self.data]
         self.folder = RunFolder(folder)
         folder.mkdir(exist_ok=True)
         self.transport = MemoryTransport(

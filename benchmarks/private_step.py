@@ -1,0 +1,69 @@
+"""Time one site's private step against its plain one, on a 100-512-2 MLP at batch 2,048."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from fairness.architectures import initial_parameters
+from fairness.computation import Population, Query
+from fairness.problem import Model, Rows
+from fairness.site_data import SiteData
+from federation import budget
+from federation.plan import Plan
+from federation.schedule import Schedule
+
+BATCH, INPUTS, SITES, REPEATS = 2048, 100, 10, 100
+PLAN = {
+    "format": 1,
+    "name": "step",
+    "model": {"kind": "mlp", "hidden": [512]},
+    "method": {"name": "fedminmax", "groups": ["y"], "rounds": 100},
+    "data": {
+        "label": {"y": {"values": [0, 1]}},
+        "features": {"x": {"shape": [INPUTS], "range": [0, 1]}},
+    },
+}
+
+
+def steps(plan: Plan) -> dict[str, Callable[[], object]]:
+    """A round's gradient alone, and the same encoded, which is where the noise is drawn."""
+    rng, problem = np.random.default_rng(0), plan.problem
+    labels = rng.integers(2, size=BATCH)
+    rows = Rows(rng.random((BATCH, INPUTS), np.float32), labels, labels, np.zeros(BATCH, np.int64))
+    data = SiteData(problem, rows, rows, 0)
+    schedule = Schedule(plan, SITES, budget.calibrate(plan, SITES) if plan.privacy else None)
+    step = schedule[schedule.first_round]
+    scaler = np.full(INPUTS, 0.5, np.float32), np.full(INPUTS, 0.3, np.float32)
+    model = Model(initial_parameters(problem.layers, rng), *scaler)
+    arrays = {**model.arrays(), "weights": np.full(2, 0.5)}
+    query = Query(1, SITES, arrays, Population(BATCH, np.bincount(labels)))
+    return {
+        "gradient": lambda: step.computation.site_step(data, query),
+        "step": lambda: step.layout.encode(step.computation.site_step(data, query)),
+    }
+
+
+def main() -> None:
+    plans = {"plain": PLAN, "private": PLAN | {"privacy": {"epsilon": 1, "delta": 1e-5}}}
+    work = {
+        f"{kind}_{part}_ms": action
+        for kind, plan in plans.items()
+        for part, action in steps(Plan.model_validate(plan)).items()
+    }
+    times: dict[str, list[float]] = {name: [] for name in work}
+    for _ in range(REPEATS):
+        for name, action in work.items():
+            start = time.perf_counter()
+            action()
+            times[name].append(1000 * (time.perf_counter() - start))
+    medians = {name: round(statistics.median(each), 2) for name, each in times.items()}
+    ratio = round(medians["private_step_ms"] / medians["plain_step_ms"], 2)
+    print(json.dumps({**medians, "ratio": ratio, "threads": torch.get_num_threads()}))
+
+
+if __name__ == "__main__":
+    main()

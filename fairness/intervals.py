@@ -1,0 +1,54 @@
+"""95% confidence intervals. They cover the sampling of test records, and noise if there is any."""
+
+import math
+from dataclasses import dataclass
+
+Z = 1.959964
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+    def within(self, least: float, most: float) -> "Estimate":
+        return Estimate(*(min(max(each, least), most) for each in vars(self).values()))
+
+    @property
+    def complement(self) -> "Estimate":
+        return Estimate(1 - self.value, 1 - self.high, 1 - self.low)
+
+
+def around(value: float, variance: float) -> Estimate:
+    reach = Z * math.sqrt(max(variance, 0))
+    return Estimate(value, value - reach, value + reach)
+
+
+def proportion(events: float, total: float, noise: float = 0.0) -> Estimate:
+    """Wilson's interval, with noise of variance `noise` on the events and on the others.
+
+    It holds each p with (events - p total)^2 <= Z^2 (total p (1 - p) + noise (p^2 + (1 - p)^2)).
+    The total must stand clear of its own noise.
+    """
+    events, spread = min(max(events, 0), total), Z**2 * (total - 2 * noise)
+    a, b, c = total**2 + spread, -2 * events * total - spread, events**2 - Z**2 * noise
+    root = math.sqrt(max(b**2 - 4 * a * c, 0))
+    return Estimate(events / total, (-b - root) / (2 * a), (-b + root) / (2 * a)).within(0, 1)
+
+
+def ratio(above: Estimate, below: Estimate) -> Estimate:
+    """Of independent proportions, from their own limits (the MOVER-R method). `below` is positive.
+
+    The upper limit is infinite if `below` may be zero.
+    """
+    product = above.value * below.value
+
+    def terms(top: float, bottom: float) -> tuple[float, float, float]:
+        c, a = top * (2 * above.value - top), bottom * (2 * below.value - bottom)
+        return c, product + math.sqrt(max(product**2 - a * c, 0)), a
+
+    c, middle, _ = terms(above.low, below.high)
+    low = c / middle if c > 0 else 0.0
+    _, middle, a = terms(above.high, below.low)
+    return Estimate(above.value / below.value, low, middle / a if a > 0 else math.inf)

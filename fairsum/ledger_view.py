@@ -1,0 +1,47 @@
+"""`fairsum participant ledger`: each data set's charges, and what remains."""
+
+from typing import Any
+
+from fairsum.tables import new_table
+from fairsum.terminal import console, plain, result
+from federation.cards import fingerprint
+from federation.documents import FORMAT
+from participant.home import Home
+from participant.ledger import Balance
+from participant.policy import Cap
+from participant.privacy_briefing import describe_balance
+
+
+def _balances(home: Home) -> list[tuple[Balance, Cap | None]]:
+    caps = home.policy().policy.caps
+    names = dict.fromkeys([*caps, *(charge.dataset for charge in home.ledger.charges())])
+    return [(home.ledger.balance(name), caps.get(name)) for name in names]
+
+
+def ledger_summary(home: Home) -> dict[str, Any]:
+    datasets = [
+        {
+            "dataset": balance.dataset,
+            "spent": balance.spent.model_dump(),
+            "max_epsilon": cap and cap.max_epsilon,
+            "max_delta": cap and cap.max_delta,
+            "charges": [each.model_dump(exclude={"format", "dataset"}) for each in balance.charges],
+        }
+        for balance, cap in _balances(home)
+    ]
+    return {"format": FORMAT, "datasets": datasets}
+
+
+def print_ledger(home: Home) -> None:
+    for balance, cap in _balances(home):
+        result("\n".join(describe_balance(balance, cap)))
+        table = new_table(["proposal", "approved", "epsilon", "delta", "releases"], "study")
+        for charge in balance.charges:
+            figures = ["no bound", "-", "-"]
+            if cost := charge.cost:
+                releases = f"{charge.releases_made} of {charge.releases_allowed}"
+                figures = [f"{cost.epsilon:g}", f"{cost.delta:g}", releases]
+            short = fingerprint(bytes.fromhex(charge.proposal))[:9]
+            table.add_row(plain(charge.plan), short, plain(charge.time[:10]), *figures)
+        if balance.charges:
+            console().print(table)

@@ -1,0 +1,62 @@
+"""The `[privacy]` table of a plan, the noise that a proposal fixes, and the guarantee of both."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from fairness.settings import Positive, PositiveInt, Settings
+from federation.accounting import Accountant
+
+
+class PrivacySettings(Settings):
+    """`max_records` only sets the fixed-point scale. `retries` is never used in a fixed cohort."""
+
+    epsilon: Annotated[float, Field(ge=0.001, le=1000)]
+    delta: Annotated[float, Field(ge=1e-15, le=0.01)]
+    honest_sites: PositiveInt | None = None
+    sampling_rate: Annotated[float, Field(ge=1e-6, le=1)] = 1.0
+    max_records: Annotated[int, Field(gt=0, le=10**10)] = 10_000_000
+    retries: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    evaluation_share: Annotated[float, Field(ge=0.001, le=0.9)] = 0.15
+
+
+class Noise(Settings):
+    """For each stage, the honest sites' noise on one sum over what one record can change it by."""
+
+    honest_sites: PositiveInt
+    multipliers: dict[str, Annotated[float, Field(ge=1e-3, le=1e12)]]
+    accountant: Accountant
+    epsilon_if_others_collude: Positive
+
+
+class Guarantee(Settings):
+    """What holds for a whole run, as its log states it."""
+
+    epsilon: float
+    delta: float
+    unit: Literal["one record, added or removed"] = "one record, added or removed"
+    sites: int
+    honest_sites: int
+    epsilon_if_others_collude: float
+    accountant: Accountant
+    statement: str
+
+    @classmethod
+    def of(cls, privacy: PrivacySettings, noise: Noise, sites: int) -> Self:
+        honest, alone = noise.honest_sites, noise.epsilon_if_others_collude
+        statement = (
+            f"Differential privacy for one record, added or removed: epsilon {privacy.epsilon:g} "
+            f"and delta {privacy.delta:g} cover everything that leaves a site in this run, "
+            f"evaluations included. This assumes that at least {honest} of the {sites} sites add "
+            "their noise and keep it secret. If all other sites collude with the coordinator, a "
+            f"site's own noise gives epsilon {alone:g}."
+        )
+        return cls(
+            epsilon=privacy.epsilon,
+            delta=privacy.delta,
+            sites=sites,
+            honest_sites=honest,
+            epsilon_if_others_collude=alone,
+            accountant=noise.accountant,
+            statement=statement,
+        )

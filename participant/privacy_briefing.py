@@ -1,0 +1,80 @@
+"""What `plan check`, `approve` and `participant ledger` say about differential privacy."""
+
+from collections.abc import Sequence
+
+from fairness.intervals import Z
+from fairness.private.evaluation import PrivateEvaluation
+from federation.plan import Plan
+from federation.privacy import Guarantee, Noise
+from federation.schedule import Schedule, Stage
+from participant.ledger import Balance, Cost
+from participant.policy import Cap
+from participant.prose import paragraph
+
+
+def describe_guarantee(plan: Plan, noise: Noise, sites: int) -> list[str]:
+    rate = plan.private.sampling_rate
+    rows = "all training records" if rate == 1 else f"each record with a chance of {rate:g}"
+    multipliers = ", ".join(f"{stage} {value:.3g}" for stage, value in noise.multipliers.items())
+    return [
+        "The guarantee",
+        paragraph(Guarantee.of(plan.private, noise, sites).statement),
+        paragraph("It does not cover a person's several records, or facts about a whole site."),
+        paragraph(
+            f"A round takes {rows}. Noise multipliers: {multipliers}. "
+            f"Accountant: {noise.accountant}."
+        ),
+    ]
+
+
+def describe_noise(plan: Plan, noise: Noise, sites: int, sizes: Sequence[int]) -> list[str]:
+    schedule = Schedule(plan, sites, noise)
+    evaluation = schedule.computations[Stage.EVALUATION]
+    assert isinstance(evaluation, PrivateEvaluation)
+    count, rate, risk = evaluation.noise_on_a_group(schedule.deviations[Stage.EVALUATION])
+    lines = [
+        f"Noise to expect on a group's figures, with {sites} sites (95% of the time, at most)",
+        f"  {'test records':>12}  {'count':>8}  {'a rate':>8}  {'risk':>8}",
+    ]
+    for size in sizes:
+        figures = (f"{Z * count:,.0f}", *(f"{Z * each / size:.3f}" for each in (rate, risk)))
+        lines.append(f"  {size:>12,}" + "".join(f"  {'±' + each:>8}" for each in figures))
+    return lines
+
+
+def _remaining(spent: Cost, cap: Cap) -> str:
+    epsilon, delta = max(cap.max_epsilon - spent.epsilon, 0), max(cap.max_delta - spent.delta, 0)
+    return f"epsilon {epsilon:g} of {cap.max_epsilon:g} and delta {delta:g} of {cap.max_delta:g}"
+
+
+def _unbounded(balance: Balance) -> list[str]:
+    if not balance.unbounded:
+        return []
+    names = ", ".join(dict.fromkeys(balance.unbounded))
+    return [paragraph(f"No epsilon bounds what ran on it without differential privacy: {names}.")]
+
+
+def describe_cost(cost: Cost, others: Balance, cap: Cap) -> list[str]:
+    after = Cost.total([others.spent, cost])
+    return [
+        f"The cost to the data set {others.dataset!r}",
+        paragraph(
+            f"Approving charges epsilon {cost.epsilon:g} and delta {cost.delta:g}, once. Nothing "
+            f"is refunded if the run stops early. Other studies have spent epsilon "
+            f"{others.spent.epsilon:g}, so {_remaining(after, cap)} will remain."
+        ),
+        *_unbounded(others),
+    ]
+
+
+def describe_balance(balance: Balance, cap: Cap | None) -> list[str]:
+    spent = balance.spent
+    left = f"What remains is {_remaining(spent, cap)}." if cap else "The policy no longer names it."
+    return [
+        f"The data set {balance.dataset!r}",
+        paragraph(
+            f"Spent: epsilon {spent.epsilon:g} and delta {spent.delta:g}, or epsilon "
+            f"{spent.epsilon_if_others_collude:g} if all other sites collude. {left}"
+        ),
+        *_unbounded(balance),
+    ]

@@ -1,0 +1,17 @@
+"""Paragraphs for a terminal."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+_WIDTH = 96
+
+
+def paragraph(text: str, indent: str = "  ") -> str:
+    following = " " * len(indent)
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=indent, subsequent_indent=following, break_on_hyphens=False
+    )
+
+
+def sections(parts: Iterable[Sequence[str]]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
