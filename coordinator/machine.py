@@ -4,6 +4,7 @@
     greeting  -- every Nonce               -->  Nonces
     keying    -- every KeyOffer            -->  KeyOffers, Broadcast
     summing   -- every Contribution        -->  Broadcast, or Outcome after the last step
+    sealing   -- every CoSignature         -->  Outcome, with the seal
 
 A Hello from a site that lacks the current epoch's keys leads back to "no epoch". Replies to an
 abandoned handshake or a finished sum can still be on their way, and are dropped.
@@ -12,10 +13,10 @@ abandoned handshake or a finished sum can still be on their way, and are dropped
 from dataclasses import dataclass, field
 
 from coordinator.run import Run
-from federation import relay, wire
+from federation import attestation, wire
 from federation.errors import RunError
 from federation.generated import wire_pb2 as pb
-from federation.log_records import Cause, Epoch, Interruption
+from federation.log_records import Attestation, Cause, Epoch, Interruption, Seal, SignedSum
 from federation.observer import Observer
 from secagg.errors import MasksDidNotCancelError, ProtocolError
 from secagg.handshake import NONCE_BYTES, KeyOffer
@@ -49,8 +50,10 @@ class _Summing:
     counter: int
     broadcast: bytes
     log_length: int
+    log_head: bytes
     summation: Summation
-    signed: dict[int, pb.Contribution] = field(default_factory=dict)
+    relayed: dict[int, pb.Contribution] = field(default_factory=dict)
+    attested: dict[int, Attestation] = field(default_factory=dict)
 
 
 class Coordinator:
@@ -65,16 +68,23 @@ class Coordinator:
         self._log_lengths = [0] * len(self._names)
         self._attempts = 0
         self._phase: _Greeting | _Keying | _Summing | None = None
+        self._cosigned: dict[int, bytes] = {}
 
     @property
     def ended(self) -> bool:
         return self._run.log.end is not None
 
+    @property
+    def sealed(self) -> bool:
+        return self._run.log.sealed
+
     def waiting_for(self) -> list[str]:
-        """Empty once the run has ended and every site has its outcome."""
+        """Empty once every site has the sealed log."""
         phase = self._phase
-        if self.ended:
+        if self.sealed:
             missing = self._everyone - self._run.receipts
+        elif self.ended:
+            missing = self._everyone - self._cosigned.keys()
         elif isinstance(phase, _Greeting):
             missing = self._everyone - phase.nonces.keys()
         elif isinstance(phase, _Keying):
@@ -118,7 +128,9 @@ class Coordinator:
             case "refusal":
                 local = message.refusal.reason == pb.Refusal.REASON_LOCAL_FAULT
                 self._drop(site, "site had a local fault" if local else "site refused a message")
-            case "receipt" if self.ended:
+            case "co_signature" if self.ended:
+                return self._co_signature(site, message.co_signature.signature)
+            case "receipt" if self.sealed:
                 self._run.note_receipt(site)
                 self._connected.remove(site)
             case _:
@@ -185,19 +197,48 @@ class Coordinator:
             raise ProtocolError("it answered a query that was not asked")
         if contribution.counter < phase.counter or site not in phase.summation.missing:
             return []
-        step = self._run.step
-        if step.is_relayed:
-            relay.check_contribution(self._proposal, step, site, contribution)
-            phase.signed[site] = contribution
-        phase.summation.add(site, contribution.masked)
+        self._add(phase, site, contribution)
         self._log_lengths[site] = phase.log_length
         if phase.summation.missing:
             return []
-        signed = [phase.signed[each] for each in sorted(phase.signed)]
-        self._run.finish_step(phase.summation.aggregate(), signed)
+        signed = SignedSum(
+            epoch=phase.epoch.hex(),
+            counter=phase.counter,
+            head=phase.log_head.hex(),
+            sites=[phase.attested[each] for each in sorted(phase.attested)],
+        )
+        relayed = [phase.relayed[each] for each in sorted(phase.relayed)]
+        self._run.finish_step(phase.summation.aggregate(), signed, relayed)
         if not self.ended:
             return self._ask(phase.epoch, phase.counter + 1)
         self._phase = None
+        return self._outcomes(self._connected)
+
+    def _add(self, phase: _Summing, site: int, contribution: pb.Contribution) -> None:
+        step, masked = self._run.step, contribution.masked
+        if step.is_signed:
+            if contribution.log_head != phase.log_head:
+                raise ProtocolError("it signed another log than it was sent")
+            phase.attested[site] = attestation.check_contribution(
+                self._proposal, step, site, contribution
+            )
+        phase.summation.add(site, masked)
+        if step.is_relayed:
+            phase.relayed[site] = contribution
+        elif step.is_signed:
+            self._run.folder.evidence.keep(step.round, site, contribution.salt, masked)
+
+    def _co_signature(self, site: int, signature: bytes) -> list[Delivery]:
+        if self.sealed:
+            return []  # a repeat, whose site has been sent the seal
+        log = self._run.log
+        if not attestation.is_cosigned(self._proposal, site, log.head, signature):
+            raise ProtocolError("it co-signed another log than it was sent")
+        self._cosigned[site], self._log_lengths[site] = signature, log.length
+        if self._cosigned.keys() != self._everyone:
+            return []
+        signatures = [self._cosigned[each].hex() for each in sorted(self._cosigned)]
+        self._run.record(Seal(signatures=signatures))
         return self._outcomes(self._connected)
 
     def _ask(self, epoch: bytes, counter: int) -> list[Delivery]:
@@ -211,12 +252,17 @@ class Coordinator:
             relayed=run.relayed,
         )
         data = pb.CoordinatorMessage(broadcast=broadcast).SerializeToString()
-        self._phase = _Summing(epoch, counter, data, run.log.length, Summation(run.step.layout))
+        self._phase = _Summing(
+            epoch, counter, data, run.log.length, run.log.head, Summation(run.step.layout)
+        )
         return [Delivery(site, data) for site in sorted(self._connected)]
 
     def _outcomes(self, sites: set[int]) -> list[Delivery]:
-        log = self._run.excerpt(min(self._log_lengths[site] for site in sites))
-        outcome = pb.Outcome(log=log, model_file=self._run.folder.model_bytes())
+        run, known = self._run, min(self._log_lengths[site] for site in sites)
+        # A site stores the model before the end record, which is the last line but the seal.
+        needs_model = known < run.log.length - self.sealed and run.log.end and run.log.end.model
+        model_file = run.folder.model_bytes() if needs_model else None
+        outcome = pb.Outcome(log=run.excerpt(known), model_file=model_file)
         data = pb.CoordinatorMessage(outcome=outcome).SerializeToString()
         return [Delivery(site, data) for site in sorted(sites)]
 

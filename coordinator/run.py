@@ -19,8 +19,8 @@ from federation import documents, wire
 from federation.audit_log import start_of
 from federation.errors import InputError
 from federation.generated import wire_pb2 as pb
-from federation.log_records import End, Interruption, Record
-from federation.model_file import encode_model, model_digest
+from federation.log_records import End, Interruption, Record, SignedSum
+from federation.model_file import decode_model, encode_model, model_digest
 from federation.observer import Observer
 from federation.proposal import Proposal
 from federation.run_folder import RunFolder
@@ -36,14 +36,26 @@ class _Receipts(Settings):
 
 
 class Run:
-    """Opens a run folder, new or to be resumed. The caller holds the folder's lock."""
+    """Opens a run folder, new or to be resumed. The caller holds the folder's lock.
+
+    `model_file` is the trained model that the plan evaluates, if it does.
+    """
 
     def __init__(
-        self, folder: RunFolder, proposal: Proposal, key: Ed25519PrivateKey, observer: Observer
+        self,
+        folder: RunFolder,
+        proposal: Proposal,
+        key: Ed25519PrivateKey,
+        observer: Observer,
+        model_file: bytes | None = None,
     ) -> None:
         self.proposal, self.folder = proposal, folder
         self._key, self._observer = key, observer
-        self._training = Training(proposal)
+        given, self._given_file = None, model_file
+        if (trained := proposal.plan.trained) and model_file is not None:
+            problem = proposal.plan.problem
+            given = decode_model(problem, model_file, trained.model, trained.model_file_sha256)
+        self._training = Training(proposal, given)
         self._checkpoint_file = folder.path / "checkpoint.safetensors"
         self._receipts_file = folder.path / "receipts.json"
         self._recent: deque[bytes] = deque(maxlen=64)
@@ -58,8 +70,7 @@ class Run:
 
     def _resume(self) -> None:
         if self._checkpoint_file.exists():
-            state_type = self._training.schedule.method.state_type
-            self._checkpoint = load_checkpoint(self._checkpoint_file, state_type)
+            self._checkpoint = load_checkpoint(self._checkpoint_file, self._training.state_type)
         if self._receipts_file.exists():
             self.receipts = set(documents.load(_Receipts, self._receipts_file, "receipts").sites)
         if (lacking := self._checkpoint.log_length - self.log.length) > 0:
@@ -101,11 +112,13 @@ class Run:
     def record(self, record: Record) -> None:
         self._publish([record], [self.log.write(record, self._key)])
 
-    def finish_step(self, aggregate: Aggregate, signed: Sequence[pb.Contribution]) -> None:
+    def finish_step(
+        self, aggregate: Aggregate, signed: SignedSum, relayed: Sequence[pb.Contribution]
+    ) -> None:
         step, learned = self.step, self._checkpoint.learned
         records: list[Record] = []
         try:
-            learned, record = self._training.advance(step, learned, aggregate)
+            learned, record = self._training.advance(step, learned, aggregate, signed)
         except CannotContinueError as reason:
             kept = None
             if learned is not None and learned.last_good is not None:
@@ -113,13 +126,13 @@ class Run:
             records.append(self._end(kept, str(reason)))
         else:
             records.extend([record] if record else [])
-            if learned is not None and step.index == len(self._training.schedule) - 1:
+            if step.index == len(self._training.schedule) - 1:
                 records.append(self._end(self._training.output(learned), None))
         lines = [self.log.write(record, self._key) for record in records]
         self._checkpoint = Checkpoint(
             step=step.index + 1,
             learned=learned,
-            relayed=tuple(each.SerializeToString() for each in signed),
+            relayed=tuple(each.SerializeToString() for each in relayed),
             log_length=self.log.length,
             log_tail=tuple(lines),
         )
@@ -135,7 +148,7 @@ class Run:
     def _end(self, model: Model | None, stopped: str | None) -> End:
         if model is None:
             return End(stopped=stopped, model=None, model_file_sha256=None)
-        file = encode_model(self.proposal.plan.problem, model)
+        file = self._given_file or encode_model(self.proposal.plan.problem, model)
         self.folder.save_model(file)
         return End(stopped=stopped, model=model_digest(model), model_file_sha256=sha256(file).hex())
 

@@ -75,7 +75,7 @@ class Server:
                     stream, data = self._inbox.get(timeout=_PATIENCE_SECONDS)
                 except queue.Empty:
                     observer.waiting(machine.waiting_for())
-                    if machine.ended and time.monotonic() - last_event > _LINGER_SECONDS:
+                    if machine.sealed and time.monotonic() - last_event > _LINGER_SECONDS:
                         return
                     continue
                 self._handle(machine, stream, data)

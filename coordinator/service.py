@@ -5,6 +5,7 @@ from pathlib import Path
 from coordinator.machine import Coordinator
 from coordinator.run import Run
 from coordinator.server import Server
+from fairness.methods.evaluate import TrainedModel
 from federation.addresses import Address
 from federation.audit_log import AuditLog
 from federation.errors import InputError
@@ -12,7 +13,18 @@ from federation.identity import load_identity
 from federation.observer import Observer
 from federation.proposal import Proposal
 from federation.run_folder import RunFolder
-from federation.storage import locked
+from federation.storage import locked, make_folder, read_file, write_file
+
+
+def _kept_model(home: Path, trained: TrainedModel) -> Path:
+    return home / "models" / f"{trained.model_file_sha256}.safetensors"
+
+
+def keep_model(home: Path, trained: TrainedModel, model_file: bytes) -> None:
+    """A proposal pins the model that it evaluates, and names no folder of this machine."""
+    path = _kept_model(home, trained)
+    make_folder(path.parent)
+    write_file(path, model_file)
 
 
 def coordinate(
@@ -25,9 +37,11 @@ def coordinate(
     address = proposal.real_address()
     # A public name need not be an address of this machine, as behind NAT or in a container.
     listen = listen or (address if address.is_loopback else Address("::", address.port))
+    trained = proposal.plan.trained
+    model_file = read_file(_kept_model(home, trained), "model to evaluate") if trained else None
     with locked(out):
         server = Server(identity, proposal, listen)
-        run = Run(RunFolder(out), proposal, identity.key, observer)
+        run = Run(RunFolder(out), proposal, identity.key, observer, model_file)
         machine = Coordinator(run, observer)
         observer.notice(f"Listening on {listen} for {len(proposal.sites)} sites.")
         server.serve(machine, observer)

@@ -1,17 +1,18 @@
 """From one aggregate to the next query: the learning side of the coordinator."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fairness.architectures import initial_parameters
 from fairness.computation import Population
 from fairness.fields import Array, Arrays
-from fairness.methods.base import ServerState
+from fairness.methods.base import Method, ServerState
 from fairness.problem import Model
 from fairness.small_cells import is_small
 from federation import relay
-from federation.log_records import Evaluated, Round
+from federation.log_records import Evaluated, Round, SignedSum
 from federation.model_file import model_digest
 from federation.proposal import Proposal
 from federation.schedule import Stage, Step
@@ -42,43 +43,54 @@ class Learned:
 
 
 class Training:
-    """Pure steps: each takes what was learned so far and returns the new state."""
+    """Pure steps: each takes what was learned so far and returns the new state.
 
-    def __init__(self, proposal: Proposal) -> None:
-        self._proposal, self._plan = proposal, proposal.plan
+    `given` is the trained model that the plan evaluates, if it does.
+    """
+
+    def __init__(self, proposal: Proposal, given: Model | None) -> None:
+        self._proposal, self._plan, self._given = proposal, proposal.plan, given
         self.schedule = proposal.schedule
-        self._method = self.schedule.method
 
-    def output(self, learned: Learned) -> Model:
-        return learned.model(self._method.output(learned.state))
+    @property
+    def _method(self) -> Method[Any, Any]:
+        return self.schedule.method
+
+    @property
+    def state_type(self) -> type[ServerState]:
+        return self._method.state_type if self._plan.trains else ServerState
+
+    def output(self, learned: Learned | None) -> Model | None:
+        """The model that is evaluated and delivered."""
+        return learned.model(self._method.output(learned.state)) if learned else self._given
 
     def arguments(self, step: Step, learned: Learned | None) -> Arrays:
-        if learned is None:
-            return {}
-        if step.stage is Stage.EVALUATION:
-            return self.output(learned).arrays()
+        if learned is None or step.stage is Stage.EVALUATION:
+            model = self.output(learned)
+            return model.arrays() if model else {}
         own = self._method.broadcast(learned.state)
         return {**learned.model(learned.state.parameters).arrays(), **own}
 
     def advance(
-        self, step: Step, learned: Learned | None, aggregate: Aggregate
+        self, step: Step, learned: Learned | None, aggregate: Aggregate, signed: SignedSum
     ) -> tuple[Learned | None, Round | Evaluated | None]:
         if aggregate.losses.non_finite:
-            raise _diverged(f"{aggregate.losses.non_finite} values in {step} were not finite")
+            what = f"{aggregate.losses.non_finite} values in {step} were not finite"
+            raise _diverged(what) if self._plan.trains else CannotContinueError(what)
         if step.is_relayed and (why := relay.objection(self._proposal, step, aggregate.arrays)):
             raise CannotContinueError(why)
         if step.stage is Stage.PREPARATION and aggregate.losses.saturated:
             raise CannotContinueError(f"the sums of {step} are out of range")
         if step.stage is Stage.HOLDERS:
             return None, None
+        if step.stage is Stage.EVALUATION:
+            return learned, self._evaluate(step, learned, aggregate, signed)
         if learned is None:
             return self._start(aggregate.arrays), None
         if step.stage is Stage.PREPARATION:
             state = self._method.prepare(learned.state, aggregate.arrays, learned.population)
             return replace(learned, state=state), None
-        if step.stage is Stage.ROUND:
-            return self._train(step, learned, aggregate)
-        return learned, self._evaluate(step, learned, aggregate)
+        return self._train(step, learned, aggregate)
 
     def _start(self, aggregate: Arrays) -> Learned:
         population, mean, scale = self.schedule.read_census(aggregate)
@@ -98,7 +110,7 @@ class Training:
         weights = None if small.any() else figures.weights
         return after, Round(
             round=step.round,
-            model=model_digest(self.output(after)),
+            model=model_digest(after.model(self._method.output(state))),
             risks=[
                 None if hidden or np.isnan(risk) else round(max(float(risk), 0.0), _DIGITS)
                 for risk, hidden in zip(figures.risks, small, strict=True)
@@ -107,12 +119,16 @@ class Training:
             saturated=aggregate.losses.saturated,
         )
 
-    def _evaluate(self, step: Step, learned: Learned, aggregate: Aggregate) -> Evaluated:
+    def _evaluate(
+        self, step: Step, learned: Learned | None, aggregate: Aggregate, signed: SignedSum
+    ) -> Evaluated:
+        model = self.output(learned)
         return Evaluated(
             round=step.round,
-            model=model_digest(self.output(learned)),
+            model=model_digest(model) if model else None,
             figures=self.schedule.figures(aggregate.arrays),
             saturated=aggregate.losses.saturated,
+            signed=signed,
         )
 
 

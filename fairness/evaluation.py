@@ -9,7 +9,7 @@ import numpy as np
 from fairness.computation import Computation, Query
 from fairness.fields import Argument, Array, Arrays, Deviations, Field, Kind
 from fairness.figures import Tables
-from fairness.problem import Model, Problem
+from fairness.problem import Model, Problem, Rows
 from fairness.site_data import SiteData
 from fairness.tally import ExactTally, Tally
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 BINS = 200
 CALIBRATION_BINS = 10
+_SUREST = 1e-6  # a score at the end of its range counts as this far from certain
 
 
 def _bin(shares: Array) -> Array:
@@ -40,6 +41,13 @@ class Assessed:
     scores: Array
 
 
+def _assess_scores(problem: Problem, rows: Rows) -> Assessed:
+    scores, selected = np.nan_to_num(rows.inputs.astype(np.float64)).clip(0, 1).T
+    miss = np.abs(scores - rows.labels)
+    losses = 2 * miss**2 if problem.loss == "brier" else -np.log(np.maximum(1 - miss, _SUREST))
+    return Assessed(losses, (selected == rows.labels).astype(np.int64), scores)
+
+
 class Evaluation(Computation):
     """Loss bins are even in exp(-loss), from the highest loss down. Scores need two classes."""
 
@@ -49,7 +57,7 @@ class Evaluation(Computation):
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
-        return Model.arguments(self.problem)
+        return Model.arguments(self.problem) if self.problem.architecture else ()
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -74,6 +82,8 @@ class Evaluation(Computation):
         )
 
     def assess(self, data: SiteData, query: Query) -> Assessed:
+        if self.problem.architecture is None:
+            return _assess_scores(self.problem, data.test)
         losses, probabilities = self.learner(data).score(query.model, data.test.labels)
         right = probabilities.argmax(axis=1) == data.test.labels
         return Assessed(losses, right.astype(np.int64), probabilities[:, -1])

@@ -42,7 +42,8 @@ class _Row:
 
 
 class _Publisher:
-    def __init__(self, tally: Tally, min_cell: int) -> None:
+    def __init__(self, tally: Tally, min_cell: int, coarse: bool) -> None:
+        self._coarse = coarse
         self._tally, self._min_cell, self._axes = tally, min_cell, tally.tables.axes
         self._label, self._counts = len(self._axes) - 1, tally.judged()
         self._binary = len(tally.tables.label.values) == 2
@@ -73,6 +74,8 @@ class _Publisher:
         ordered = [row for _, row in sorted(sized, key=lambda pair: -pair[0])]
         for row in [row for row in ordered if self._publish_count(row)]:
             self._publish_rates(row)
+            if self._coarse and "accuracy" not in row.estimates:
+                del row.estimates["risk"]
             self._publish_scores(row)
         if axes and self._label not in axes:
             _add_impact_ratios(rows)
@@ -151,7 +154,7 @@ class _Publisher:
         inside = np.stack([np.minimum(tail, wrong), np.maximum(tail - wrong, 0)], axis=-1)
         rule = Disclosure(np.stack([self._counts - inside, inside], axis=-1), self._min_cell)
         for known in self._published:
-            rule.admit([np.stack([known, known], axis=-1)])  # it is out already, admitted or not
+            rule.admit([np.stack([known, known], axis=-1)], regardless=True)  # it is out already
         for row in self._counted:
             if rule.admit([np.stack([np.zeros_like(row.members), row.members], axis=-1)]):
                 part = in_tail[row.members[..., 0]].sum() / in_tail.sum()
@@ -177,16 +180,19 @@ def _published(rows: Sequence[_Row]) -> list[GroupFigures]:
     return [row.published() for row in rows]
 
 
-def figures(tally: Tally, min_cell: int, tail: float) -> Figures:
-    """Overall, by training group, by attribute, by each pair of attributes and by all."""
-    tables, training = _Publisher(tally, min_cell), tally.tables.training
+def figures(tally: Tally, min_cell: int, tail: float, *, coarse: bool = False) -> Figures:
+    """Overall, by training group, by attribute, by each pair of attributes and by all.
+
+    If scores may be `coarse`, such as 0 or 1, a loss counts the errors, and is withheld with them.
+    """
+    tables, training = _Publisher(tally, min_cell, coarse), tally.tables.training
     names = [attribute.name for attribute in tally.tables.attributes]
     overall = tables.table([])
     trained = tables.table(training) if training else []
     single = {name: tables.table([name]) for name in names}
     sizes = sorted({2, len(names)} - {0, 1})
     crossed = [tables.table(some) for size in sizes for some in itertools.combinations(names, size)]
-    cvar = tables.publish_tail(tail)
+    cvar = tables.publish_tail(tail) if "risk" in overall[0].estimates else None
     by_label = {name: _published(tables.table([name, tally.tables.label.name])) for name in names}
     return Figures(
         tail=tail,

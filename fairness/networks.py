@@ -27,7 +27,7 @@ def build(problem: Problem, flat: Tensor) -> nn.Module:
     """A module from flat inputs to logits. Its parameters are views of `flat`."""
     architecture, parts = problem.architecture, list[nn.Module]()
     with torch.device("meta"):
-        if architecture.takes_images:
+        if architecture and architecture.takes_images:
             depth, height, width = image_shape(problem.input_shape)
             body = _convolutions if architecture.kind == "cnn" else _residual_stages
             parts += [nn.Unflatten(1, (depth, height, width)), *body(depth, architecture.channels)]

@@ -15,9 +15,13 @@ NO_GROUP = -1
 
 @dataclass(frozen=True)
 class Problem:
-    """What the plan fixes for every site. The first `numeric` inputs are standardised."""
+    """What the plan fixes for every site. The first `numeric` inputs are standardised.
 
-    architecture: Architecture
+    Without an architecture, a score is evaluated: the two inputs are that score, scaled to lie
+    between 0 and 1, and whether it reaches the threshold.
+    """
+
+    architecture: Architecture | None
     loss: Loss
     input_shape: tuple[int, ...]
     numeric: int
@@ -46,7 +50,7 @@ class Problem:
 
     @cached_property
     def layers(self) -> list[Layer]:
-        return self.architecture.layers(self.input_shape, self.classes)
+        return self.architecture.layers(self.input_shape, self.classes) if self.architecture else []
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -35,29 +35,40 @@ def merge_small(counts: Array, min_cell: int) -> list[list[int]]:
         partner.sort()
 
 
+def _split(bundles: Array, row: Array) -> Array:
+    """The bundles, divided further wherever `row` tells their cells apart."""
+    keys = np.append(bundles + 1j * row.round(6), 0)  # the last stands for an untouched cell
+    _, places = np.unique(keys, return_inverse=True)
+    renumbered: Array = (places[:-1] - places[-1]) % (places.max() + 1)
+    return renumbered
+
+
 class Disclosure:
     """Decides, figure by figure, which sums of a table's cells may be published.
 
-    Published sums are equations. A sum is admitted only if afterwards every combination of
-    the equations that cancels all large cells also cancels all small ones. Any count below
-    `min_cell` consists of small cells alone, so none can be solved for. The equations are kept
-    in reduced row echelon form, with every pivot on a large cell.
+    Published sums are equations, and any count below `min_cell` consists of small cells alone. So
+    only the combinations of equations that cancel all large cells matter. Small cells that every
+    such combination treats alike form a bundle, and a count that can be solved for is a union of
+    bundles. A sum is admitted only if afterwards no bundle's total is small.
+
+    The other equations are kept in reduced row echelon form, with every pivot on a large cell.
     """
 
     def __init__(self, counts: Array, min_cell: int) -> None:
         flat = counts.reshape(-1)
         large, small = np.flatnonzero(flat >= min_cell), np.flatnonzero(is_small(flat, min_cell))
         self._columns = np.concatenate([large, small])
-        self._large = len(large)
-        self._nothing_to_hide = not len(small)
+        self._large, self._small_counts, self._min_cell = len(large), flat[small], min_cell
+        self._bundles = np.zeros(len(small), np.int64)  # 0: in no such combination
         self._pivots: list[int] = []
         self._basis = np.zeros((self._large if len(small) else 0, len(self._columns)))
 
-    def admit(self, sums: Sequence[Array]) -> bool:
+    def admit(self, sums: Sequence[Array], *, regardless: bool = False) -> bool:
         """Admit all of `sums`, each a mask over the cells, or none of them."""
-        if self._nothing_to_hide:
+        if not len(self._bundles):
             return True
         fresh: list[tuple[int, Array]] = []
+        bundles = self._bundles
         for mask in sums:
             row = mask.reshape(-1)[self._columns].astype(np.float64)
             row -= self._basis[np.flatnonzero(row[self._pivots])].sum(axis=0)
@@ -68,10 +79,19 @@ class Disclosure:
                 pivot = int(np.abs(row[: self._large]).argmax())
                 fresh.append((pivot, row / row[pivot]))
             elif row.any():
-                return False
+                bundles = _split(bundles, row[self._large :])
+                if not (regardless or self._hides(bundles)):
+                    return False
+        self._bundles = bundles
         for pivot, row in fresh:
             self._extend(pivot, row)
         return True
+
+    def _hides(self, bundles: Array) -> bool:
+        """A total at either extreme would also give its cells away: all 1, or all the highest."""
+        totals, cells = np.bincount(bundles, self._small_counts)[1:], np.bincount(bundles)[1:]
+        extreme = (totals == cells) | (totals == cells * (self._min_cell - 1))
+        return not (extreme | (totals < self._min_cell)).any()
 
     def _extend(self, pivot: int, row: Array) -> None:
         rank, columns = len(self._pivots), np.flatnonzero(row)

@@ -12,6 +12,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from fairsum.datasets import screening
+from fairsum.plans import read_plan
+from fairsum.report import write_report
 from fairsum.runs import OpenedRun, open_run
 from fairsum.tables import print_comparison
 from fairsum.terminal import remark, result
@@ -19,7 +21,6 @@ from federation.addresses import Address
 from federation.errors import RunError
 from federation.identity import create_home, load_identity, new_coordinator
 from federation.observer import Observer
-from federation.plan import load_plan
 from federation.proposal import propose
 from federation.storage import is_unused, require_unused, write_file
 from participant.home import Home, init_site
@@ -78,7 +79,7 @@ def _train(method: str, out: Path, hub: Path, homes: Mapping[str, Home]) -> Open
     plan_file.write_text(screening.plan(method))
     cards = [home.identity.card for home in homes.values()]
     proposal = propose(
-        load_identity(hub, "coordinator"), load_plan(plan_file), cards, _free_address()
+        load_identity(hub, "coordinator"), read_plan(plan_file).plan, cards, _free_address()
     )
     write_file(proposal_file, proposal.file)
     for name, home in homes.items():
@@ -109,5 +110,8 @@ def demo(out: Path | None) -> None:
     result(
         "Check a run with `fairsum audit verify RUN`, and read it with `fairsum audit show RUN`."
     )
+    report = out / "report.html"
+    write_report(list(runs.values()), report)
     for title, run in runs.items():
         result(f"{title} run: {run.folder.path}")
+    result(f"Open this in a browser to see both side by side: {report}")

@@ -91,7 +91,7 @@ def _worst(record: Round) -> list[tuple[int, float]]:
 @contextmanager
 def progress(plan: Plan) -> Iterator[Progress]:
     display, screen = Progress(plan), console(stderr=True)
-    if not screen.is_interactive:
+    if not screen.is_interactive or not plan.trains:
         yield display
         return
     display.is_live = True

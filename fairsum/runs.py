@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from fairness.problem import Model
+from fairsum.history import History
 from federation.audit_log import AuditLog
 from federation.documents import FORMAT
-from federation.errors import RunError, VerificationError
+from federation.errors import InputError, RunError, VerificationError
+from federation.evidence import Evidence
 from federation.log_records import Evaluated
 from federation.plan import group_name
 from federation.proposal import Proposal
@@ -19,13 +21,17 @@ _NEAR_UNIFORM = 0.07
 
 @dataclass(frozen=True)
 class OpenedRun:
+    """`recomputed` says whether every evaluation was worked out again from the evidence."""
+
     folder: RunFolder
     proposal: Proposal
     log: AuditLog
+    history: History
+    recomputed: bool
 
     @property
     def status(self) -> str:
-        if self.log.end is None:
+        if self.log.end is None or not self.log.sealed:
             return "unfinished"
         return "complete" if self.log.end.stopped is None else "stopped"
 
@@ -40,35 +46,43 @@ class OpenedRun:
             )
         return self.log.last_evaluation
 
+    def require_complete(self) -> None:
+        """Raises if the run has ended early."""
+        end = self.log.end
+        if end is not None and end.stopped is not None:
+            kept = f" The last good model is in {self.folder.path}." if end.model else ""
+            raise RunError(f"The run stopped after {self.log.rounds} rounds: {end.stopped}.{kept}")
+
     def warnings(self) -> list[str]:
-        risk, found = self.evaluation().figures.overall.risk, []
-        uniform = self.proposal.plan.problem.uniform_loss
-        if risk is not None and abs(risk / uniform - 1) < _NEAR_UNIFORM:
+        plan, found = self.proposal.plan, []
+        risk, uniform = self.evaluation().figures.overall.risk, plan.problem.uniform_loss
+        if plan.trains and risk is not None and abs(risk / uniform - 1) < _NEAR_UNIFORM:
             found.append(
                 f"The mean loss, {risk:.3f}, is near the {uniform:.3f} of giving every class the "
                 "same probability. The model may have collapsed to that, and accuracy would not "
                 "show it. Raise rho or mean_weight if the method has them, or train for longer."
             )
         last = self.log.last_round
-        if self.proposal.guarantee and last and None in last.risks:
-            lost = [
-                g for g, r in zip(self.proposal.plan.groups, last.risks, strict=True) if r is None
-            ]
+        if plan.privacy and last and None in last.risks:
+            lost = [group for group, r in zip(plan.groups, last.risks, strict=True) if r is None]
             found.append(
-                "These training groups are empty, or too small to see through the noise, so they "
-                f"got no weight of their own: {'; '.join(map(group_name, lost))}. Raise epsilon, "
-                "add records, or use broader groups."
+                "These training groups are empty, or too small to see through the noise: "
+                f"{'; '.join(map(group_name, lost))}. Raise epsilon, add records, or use broader "
+                "groups."
             )
         if self.log.saturated:
             found.append(f"{self.log.saturated:,} values were clipped to their bounds in this run.")
         return found
 
+    @property
+    def worst_group_risk(self) -> float | None:
+        risks = [row.risk for row in self.evaluation().figures.training_groups if row.count != 0]
+        published = [risk for risk in risks if risk is not None]
+        return max(published) if published and published == risks else None
+
     def summary(self) -> dict[str, Any]:
         """What `audit show --json` prints."""
-        plan, evaluation = self.proposal.plan, self.evaluation()
-        guarantee = self.proposal.guarantee
-        risks = [row.risk for row in evaluation.figures.training_groups if row.count != 0]
-        published = [risk for risk in risks if risk is not None]
+        plan, evaluation, guarantee = self.proposal.plan, self.evaluation(), self.proposal.guarantee
         return {
             "format": FORMAT,
             "plan": plan.name,
@@ -79,23 +93,30 @@ class OpenedRun:
             "rounds": evaluation.round,
             "privacy": guarantee and guarantee.model_dump(),
             "saturated": self.log.saturated,
-            "worst_group_risk": max(published) if published and published == risks else None,
+            "worst_group_risk": self.worst_group_risk,
             "warnings": self.warnings(),
             **evaluation.figures.model_dump(),
         }
 
 
-def open_run(path: Path, trusted: Proposal | None = None) -> OpenedRun:
+def open_run(
+    path: Path, trusted: Proposal | None = None, evidence: Evidence | None = None
+) -> OpenedRun:
     """`trusted` is a proposal that the reader got elsewhere; without it, the folder's counts."""
     folder = RunFolder(path)
-    proposal = folder.proposal()
+    try:
+        proposal = folder.proposal()
+    except InputError as error:
+        if not folder.proposal_file.is_file():
+            raise
+        raise VerificationError(str(error).rstrip(".")) from error
     if trusted is not None and trusted.digest != proposal.digest:
         raise VerificationError("the run belongs to another proposal than the one given")
-    return OpenedRun(folder, proposal, verify_log(proposal, folder.log_lines()))
+    history = History(proposal.plan)
+    log = verify_log(proposal, folder.log_lines(), evidence.read if evidence else None, history.add)
+    return OpenedRun(folder, proposal, log, history, recomputed=evidence is not None)
 
 
-def require_complete(log: AuditLog, folder: Path) -> None:
-    """Raises if the run has ended early."""
-    if log.end is not None and log.end.stopped is not None:
-        kept = f" The last good model is in {folder}." if log.end.model else ""
-        raise RunError(f"The run stopped after {log.rounds} rounds: {log.end.stopped}.{kept}")
+def own_evidence(path: Path) -> Evidence | None:
+    evidence = RunFolder(path).evidence
+    return evidence if evidence.path.exists() else None

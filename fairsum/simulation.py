@@ -22,7 +22,7 @@ from federation.proposal import check_site_count, propose
 from federation.run_folder import RunFolder
 from federation.storage import locked, require_unused
 from participant.encoding import encode_table, plan_columns, read_columns, read_rows
-from participant.local_data import held_out, site_data
+from participant.local_data import held_out, refuse_test_file, site_data
 from participant.machine import Site
 from participant.store import MemoryStore
 from participant.table import Column
@@ -53,7 +53,7 @@ def _value_codes(column: Column) -> Array:
 
 
 def _hold_out(plan: Plan, rows: Rows) -> Array:
-    return held_out(rows, plan.evaluation.holdout, digest("simulated-hold-out", plan.seed))
+    return held_out(rows, plan.holdout, digest("simulated-hold-out", plan.seed))
 
 
 def _deal_file(
@@ -83,6 +83,7 @@ def load_sites(
     observer: Observer,
 ) -> list[SiteData]:
     """Each simulated site's rows. The seed stands in for the sites' own sampling keys."""
+    refuse_test_file(plan, test_file)
     if len(files) == 1:
         rows, site_of = _deal_file(plan, files[0], sites, split or Split("iid"), observer)
     elif split is not None or sites not in (None, len(files)):
@@ -112,7 +113,13 @@ def load_sites(
     ]
 
 
-def simulate(plan: Plan, data: Sequence[SiteData], out: Path, observer: Observer) -> AuditLog:
+def simulate(
+    plan: Plan,
+    data: Sequence[SiteData],
+    out: Path,
+    observer: Observer,
+    model_file: bytes | None = None,
+) -> AuditLog:
     """Every party gets throw-away keys from the OS. The seed never reaches them."""
     coordinator = new_coordinator("localhost")
     identities = [new_site(f"site-{number + 1}") for number in range(len(data))]
@@ -125,6 +132,6 @@ def simulate(plan: Plan, data: Sequence[SiteData], out: Path, observer: Observer
     ]
     require_unused(out)
     with locked(out):
-        run = Run(RunFolder(out), proposal, coordinator.key, observer)
+        run = Run(RunFolder(out), proposal, coordinator.key, observer, model_file)
         MemoryTransport(Coordinator(run, observer), sites).run()
     return run.log

@@ -4,23 +4,23 @@ from collections.abc import Mapping, Sequence
 
 from rich import box
 from rich.table import Table
+from rich.text import Text
 
-from fairness.figures import Figures, GroupFigures
+from fairness.figures import Figures
+from fairsum.entries import Entry, columns_of, entry, tables_of
 from fairsum.runs import OpenedRun
 from fairsum.terminal import console, plain, remark, result
 from federation.plan import group_name
 
-_RATES = {
-    "risk": "risk",
-    "accuracy": "accuracy",
-    "tail_share": "of tail",
-    "selection_rate": "selected",
-    "true_positive_rate": "TPR",
-    "false_positive_rate": "FPR",
-    "auc": "AUC",
-    "calibration_error": "ECE",
-}
-_FOR_ANY_CLASSES = 3
+_BRIEF = [
+    ["count", "risk", "accuracy", "selection_rate", "false_positive_rate", "false_negative_rate"]
+]
+_FULL = [
+    ["count", "risk", "accuracy", "tail_share"],
+    ["selection_rate", "impact_ratio", "false_positive_rate", "false_negative_rate"],
+    ["calibration_gap", "calibration_error", "auc"],
+]
+_ABSENT = {"withheld": "withheld", "not estimable": "not estimable", "does not apply": ""}
 _GAPS = {
     "balanced_accuracy": "balanced accuracy",
     "subgroup_accuracy_gap": "subgroup gap",
@@ -33,11 +33,18 @@ def _cell(figure: float | None, style: str = ".3f") -> str:
     return "-" if figure is None else format(figure, style)
 
 
+def _shown(figure: Entry, *, interval: bool) -> Text:
+    if figure.absence:
+        return Text(_ABSENT[figure.absence], "dim")
+    below = f"\n{figure.interval}" if interval and figure.interval else ""
+    return Text.assemble(figure.text, (below, "dim"))
+
+
 def new_table(headings: Sequence[str], first: str = "group") -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column(first, overflow="fold")
+    table.add_column(first, overflow="fold", min_width=12)
     for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column(heading, justify="right", overflow="fold")
     return table
 
 
@@ -49,36 +56,42 @@ def _print_gaps(figures: Figures) -> None:
         console().print(table)
 
 
-def print_evaluation(run: OpenedRun, *, intersections: bool) -> None:
-    plan, evaluation = run.proposal.plan, run.evaluation()
-    figures, shown = (
-        evaluation.figures,
-        list(_RATES)[: None if plan.problem.classes == 2 else _FOR_ANY_CLASSES],
-    )
-    sections: dict[tuple[str, ...], dict[str, GroupFigures]] = {}
-    others = [row for row in figures.groups if intersections or len(row.group) == 1]
-    for row in (figures.overall, *figures.training_groups, *others):
-        sections.setdefault(tuple(row.group), {}).setdefault(group_name(row.group), row)
-    table = new_table(["count", *(_RATES[name] for name in shown)])
-    for rows in sections.values():
-        for name, row in rows.items():
-            rates = [_cell(getattr(row, rate)) for rate in shown]
-            table.add_row(plain(name), _cell(row.count, ","), *rates)
-        table.add_section()
-    result(f"{plan.name}: {plan.method.name} after round {evaluation.round}, on test records")
-    console().print(table)
-    _print_gaps(figures)
+def _print_groups(run: OpenedRun, wanted: Sequence[str], *, full: bool) -> None:
+    plan, figures = run.proposal.plan, run.evaluation().figures
+    columns = [column for name in wanted if (column := columns_of(plan).get(name))]
+    table = new_table([column.short for column in columns])
+    for names, rows in tables_of(figures).items():
+        if full or len(names) < 2 or set(names) == set(plan.group_columns):
+            for row in rows:
+                entries = (entry(plan, row, column.name) for column in columns)
+                cells = [_shown(each, interval=full) for each in entries]
+                table.add_row(plain(group_name(row.group)), *cells)
+            table.add_section()
+    if columns:
+        console().print(table)
+
+
+def print_evaluation(run: OpenedRun, *, full: bool) -> None:
+    """In `full`: every figure, with intersections and intervals."""
+    plan, evaluation, guarantee = run.proposal.plan, run.evaluation(), run.proposal.guarantee
+    subject = f"{plan.method.name} after round {evaluation.round}, on test records"
+    result(f"{plan.name}: {subject if plan.trains else 'an evaluation of all records'}")
+    for wanted in _FULL if full else _BRIEF:
+        _print_groups(run, wanted, full=full)
+    _print_gaps(evaluation.figures)
+    loss = "Brier score" if plan.method.loss == "brier" else "cross entropy"
+    intervals = "Ranges are 95% intervals" if full else "`fairsum audit show` adds intervals"
     result(
-        f"Risk is the mean {plan.method.loss.replace('_', ' ')}. A dash is withheld to protect "
-        "a small count, or has no denominator."
+        f"Risk is the mean {loss}. A withheld figure would give away a small count. {intervals}."
     )
-    guarantee = run.proposal.guarantee
     noise = "Every figure has noise, and each loss is capped."
     result(f"{guarantee.statement} {noise}" if guarantee else "No differential privacy.")
-    if (worst := run.summary()["worst_group_risk"]) is not None:
+    if (worst := run.worst_group_risk) is not None:
         result(f"Worst training group's risk: {worst:.4f}")
-    if figures.cvar is not None:
-        result(f"Risk of the tail, the worst {figures.tail:.3g} of records (CVaR): {figures.cvar}")
+    if (cvar := evaluation.figures.cvar) is not None:
+        result(
+            f"Risk of the tail, the worst {evaluation.figures.tail:.3g} of records (CVaR): {cvar}"
+        )
     for warning in run.warnings():
         remark(f"Warning: {warning}")
 

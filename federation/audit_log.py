@@ -7,15 +7,27 @@ from datetime import UTC, datetime
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import ValidationError
 
+from federation import attestation
 from federation.documents import describe
 from federation.errors import VerificationError
-from federation.log_records import End, Entry, Evaluated, Record, Round, Start
+from federation.log_records import (
+    End,
+    Entry,
+    Epoch,
+    Evaluated,
+    Interruption,
+    Record,
+    Round,
+    Seal,
+    Start,
+)
 from federation.proposal import Proposal
-from federation.schedule import Stage
+from federation.schedule import Stage, Step
 from secagg.framing import digest
 from secagg.signatures import is_signed, sign
 
 _PURPOSE = "log-record"
+_RESIGNED = "it or an earlier record was changed, and signed again with the coordinator's key"
 _SIGNATURE = re.compile(rb',"signature":"([0-9a-f]{128})"\}')
 _SIGNATURE_BYTES = len(',"signature":""}') + 128
 
@@ -25,12 +37,20 @@ def start_of(proposal: Proposal) -> Start:
     return Start(proposal=proposal.digest.hex(), groups=groups, privacy=guarantee)
 
 
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Readers disagree on which of two equal keys counts."""
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return members
+
+
 class AuditLog:
     """The state of one run's log. Its writer, the sites and auditors apply the same rules."""
 
     def __init__(self, proposal: Proposal) -> None:
         self._proposal = proposal
         self._schedule = proposal.schedule
+        self._names = [card.name for card in proposal.sites]
         self._next_step = self._schedule.first_round
         self.length = 0
         self.head = proposal.digest
@@ -39,6 +59,10 @@ class AuditLog:
         self.last_round: Round | None = None
         self.last_evaluation: Evaluated | None = None
         self.end: End | None = None
+        self.sealed = False
+        self.time = ""  # of the last record, by the coordinator's clock
+        self._epoch: str | None = None
+        self._asked_at = ""  # the head that the coordinator's current broadcast carries
 
     def write(self, record: Record, key: Ed25519PrivateKey) -> bytes:
         """Add a record, and return its line."""
@@ -59,7 +83,7 @@ class AuditLog:
         if not is_signed(signer, bytes.fromhex(signature[1].decode()), _PURPOSE, head):
             raise self._fault("was changed, or is not signed by this proposal's coordinator")
         try:
-            entry = Entry.model_validate(json.loads(body))
+            entry = Entry.model_validate(json.loads(body, object_pairs_hook=_without_repeats))
         except ValidationError as error:
             raise self._fault(
                 f"is malformed, or from a newer Fairsum ({describe(error)[0]!r})"
@@ -69,12 +93,20 @@ class AuditLog:
         if entry.index != self.length or entry.previous != self.head.hex():
             raise self._fault("does not follow the one before: records were removed or moved")
         self._advance(entry.record, head)
+        self.time = entry.time
         return entry.record
 
     @property
     def model(self) -> str | None:
-        """The digest of the model that the last round made."""
+        """The digest of the model that the last round made, or that the plan evaluates."""
+        if trained := self._proposal.plan.trained:
+            return trained.model
         return self.last_round.model if self.last_round else None
+
+    @property
+    def steps_done(self) -> int:
+        """How many sums the log's last round or evaluation implies."""
+        return self._next_step if self._next_step > self._schedule.first_round else 0
 
     def is_due(self, step: int) -> bool:
         """Whether the log holds exactly the rounds and evaluations that come before `step`."""
@@ -84,7 +116,7 @@ class AuditLog:
         return VerificationError(f"record {self.length} (line {self.length + 1}) {what}")
 
     def _advance(self, record: Record, head: bytes) -> None:
-        if self.end is not None:
+        if self.sealed or (self.end is not None and not isinstance(record, Seal)):
             raise self._fault("comes after the end of the run")
         if isinstance(record, Start) != (self.length == 0):
             raise self._fault("is out of place: a log has one start record, and it comes first")
@@ -92,15 +124,24 @@ class AuditLog:
             case Start():
                 if record != start_of(self._proposal):
                     raise self._fault("belongs to another proposal")
+            case Epoch():
+                if record.sites != self._names:
+                    raise self._fault("names other sites than the proposal")
+                self._epoch = record.epoch
+            case Interruption():
+                if record.site is not None and record.site not in self._names:
+                    raise self._fault("names a site that is not in the proposal")
             case Round():
                 self._take_round(record)
             case Evaluated():
-                self._check_model(record.model)
-                self._take_step(Stage.EVALUATION, record)
-                self.last_evaluation = record
+                self._take_evaluation(record)
             case End():
                 self._take_end(record)
+            case Seal():
+                self._take_seal(record)
         self.length, self.head = self.length + 1, head
+        if not isinstance(record, Interruption):
+            self._asked_at = head.hex()
 
     def _take_round(self, record: Round) -> None:
         groups = self._proposal.plan.problem.groups
@@ -109,7 +150,24 @@ class AuditLog:
         self._take_step(Stage.ROUND, record)
         self.rounds, self.last_round = record.round, record
 
-    def _take_step(self, stage: Stage, record: Round | Evaluated) -> None:
+    def _take_evaluation(self, record: Evaluated) -> None:
+        self._check_model(record.model)
+        step, signed = self._take_step(Stage.EVALUATION, record), record.signed
+        if (signed.epoch, signed.head) != (self._epoch, self._asked_at):
+            raise self._fault(f"holds signatures on another log: {_RESIGNED}")
+        if lacking := attestation.unattested(self._proposal, step, signed):
+            raise self._fault(f"lacks the signature of {lacking[0]!r}: {_RESIGNED}")
+        self.last_evaluation = record
+
+    def _take_seal(self, record: Seal) -> None:
+        if self.end is None or len(record.signatures) != len(self._names):
+            raise self._fault("is not a seal by every site after the end record")
+        for site, signature in enumerate(map(bytes.fromhex, record.signatures)):
+            if not attestation.is_cosigned(self._proposal, site, self.head, signature):
+                raise self._fault(f"lacks the signature of {self._names[site]!r}: {_RESIGNED}")
+        self.sealed = True
+
+    def _take_step(self, stage: Stage, record: Round | Evaluated) -> Step:
         if self._next_step == len(self._schedule):
             raise self._fault("goes beyond the plan")
         due = self._schedule[self._next_step]
@@ -117,6 +175,7 @@ class AuditLog:
             raise self._fault(f"stands where the plan has {due}")
         self._next_step += 1
         self.saturated += record.saturated
+        return due
 
     def _take_end(self, record: End) -> None:
         if (record.model is None) != (record.model_file_sha256 is None):

@@ -47,8 +47,8 @@ def honest_sites(privacy: PrivacySettings, sites: int) -> int:
 
 
 def likely_sites(privacy: PrivacySettings) -> int:
-    """The fewest sites of which the plan's honest ones are a bare majority."""
-    return max(2 * (privacy.honest_sites or 0) - 2, 3)
+    """The fewest sites of which the plan's honest ones are a bare majority, if a study can."""
+    return min(max(2 * (privacy.honest_sites or 0) - 2, 3), 100)
 
 
 def calibrate(plan: Plan, sites: int) -> Noise:
@@ -101,7 +101,7 @@ def _sampled_multiplier(
         miss = math.log(max(spent, 1e-300) / (epsilon * (_AIM + _CLOSE_ENOUGH) / 2))
         bracket[within] = math.log(multiplier), miss
         (low, over), (high, under) = bracket
-        if (within and spent >= _CLOSE_ENOUGH * epsilon) or high - low < 1e-4:
+        if (within and spent >= _CLOSE_ENOUGH * epsilon) or high - low < 3e-3:
             break
         if over is None or under is None:
             guess = min(max(guess + max(min(miss, 1), -1), low + 1e-3), high - 1e-3)

@@ -144,7 +144,7 @@ class Columns(Settings):
     missing: list[Annotated[str, BeforeValidator(_as_text)]] = []
     label: dict[Name, Label]
     attributes: dict[Name, Attribute] = {}
-    features: Annotated[dict[Name, Feature], Field(min_length=1)]
+    features: dict[Name, Feature] = {}
 
     @field_validator("label")
     @classmethod

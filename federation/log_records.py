@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fairness.figures import Figures
 from fairness.settings import Settings
-from federation.documents import Hex32
+from federation.documents import Hex32, Hex64
 from federation.privacy import Guarantee
 
 
@@ -51,12 +51,29 @@ class Round(Settings):
     saturated: int
 
 
+class Attestation(Settings):
+    commitment: Hex32
+    signature: Hex64
+
+
+class SignedSum(Settings):
+    """Each site's signature on its masked vector and on the log's `head`, in roster order."""
+
+    epoch: Hex32
+    counter: Annotated[int, Field(ge=0, lt=2**64)]
+    head: Hex32
+    sites: list[Attestation]
+
+
 class Evaluated(Settings):
+    """`model` is None where a score is evaluated."""
+
     type: Literal["evaluation"] = "evaluation"
     round: int
-    model: Hex32
+    model: Hex32 | None
     figures: Figures
     saturated: int
+    signed: SignedSum
 
 
 class End(Settings):
@@ -68,11 +85,18 @@ class End(Settings):
     model_file_sha256: Hex32 | None
 
 
-Record = Start | Epoch | Interruption | Round | Evaluated | End
+class Seal(Settings):
+    """Each site's signature on the head after the end record, in roster order."""
+
+    type: Literal["seal"] = "seal"
+    signatures: list[Hex64]
+
+
+Record = Start | Epoch | Interruption | Round | Evaluated | End | Seal
 
 
 class Entry(Settings):
     index: int
     previous: Hex32
-    time: str
+    time: Annotated[str, Field(pattern=r"^[0-9]{4}(-[0-9]{2}){2}T[0-9]{2}(:[0-9]{2}){2}Z$")]
     record: Annotated[Record, Field(discriminator="type")]

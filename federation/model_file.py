@@ -9,7 +9,6 @@ import safetensors.numpy
 from fairness.problem import Model, Problem
 from federation.documents import FORMAT
 from federation.errors import VerificationError
-from federation.log_records import End
 from secagg.framing import digest, sha256
 
 
@@ -30,9 +29,9 @@ def encode_model(problem: Problem, model: Model) -> bytes:
     return safetensors.numpy.save(tensors, {"fairsum_format": str(FORMAT)})
 
 
-def decode_model(problem: Problem, file: bytes, end: End) -> Model:
-    """The model in `file`, if it is the one that the log's end record names."""
-    if sha256(file).hex() != end.model_file_sha256:
+def decode_model(problem: Problem, file: bytes, named: str, file_sha256: str) -> Model:
+    """The model in `file`, if it has the digest and the hash that a log's end record names."""
+    if sha256(file).hex() != file_sha256:
         raise VerificationError("the model file is not the one that the log names")
     try:
         tensors = safetensors.numpy.load(file)
@@ -44,6 +43,6 @@ def decode_model(problem: Problem, file: bytes, end: End) -> Model:
         raise VerificationError("the model file does not hold the plan's model")
     parameters = np.concatenate([tensors[name].reshape(-1) for name in problem.shapes])
     model = Model(parameters, tensors["input_mean"], tensors["input_scale"])
-    if model_digest(model) != end.model:
+    if model_digest(model) != named:
         raise VerificationError("the model file holds another model than the log describes")
     return model

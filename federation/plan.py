@@ -13,10 +13,11 @@ from fairness.architectures import Architecture
 from fairness.figures import Axis, Tables
 from fairness.methods import METHODS
 from fairness.methods.base import ByAttribute, MethodSettings
+from fairness.methods.evaluate import EvaluateSettings, Score, TrainedModel
 from fairness.private.methods import PRIVATE_METHODS, refusal
 from fairness.problem import Problem
-from fairness.settings import PositiveInt, Settings, suggestion
-from federation.columns import Columns
+from fairness.settings import Positive, PositiveInt, Settings, suggestion
+from federation.columns import Columns, column_key
 from federation.documents import Name, validate
 from federation.errors import InputError
 from federation.privacy import PrivacySettings
@@ -25,6 +26,8 @@ from federation.storage import read_file
 MOST_PARAMETERS = 50_000_000
 MOST_CELLS = 2_048  # at worst, deciding what to withhold grows with the cube of this
 MOST_GROUPS = 1_000
+
+_NAMES = [*METHODS, "evaluate"]
 
 # Ignoring one of these would run a study with less protection than its plan asks for.
 _NOT_OFFERED = {
@@ -38,6 +41,8 @@ class EvaluationSettings(Settings):
     every: PositiveInt | None = None
     min_cell: PositiveInt = 11
     tail: Annotated[float, Field(gt=0, le=1)] | None = None
+    min_impact_ratio: Annotated[float, Field(gt=0, le=1)] | None = None  # marks for the report
+    max_risk: Positive | None = None
 
 
 class AggregationSettings(Settings):
@@ -50,7 +55,7 @@ class Plan(Settings):
     name: Name
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     data: Columns
-    model: Architecture
+    model: Architecture | None = None
     privacy: PrivacySettings | None = None  # before `method`, whose keys depend on it
     method: SerializeAsAny[MethodSettings]
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -63,16 +68,33 @@ class Plan(Settings):
             return table
         name = table.get("name")
         if not isinstance(name, str):
-            raise ValueError(f"give the key name. {suggestion('', METHODS)}")
-        if name not in METHODS:
-            raise ValueError(
-                f"there is no method of the name {name!r}. {suggestion(name, METHODS)}"
-            )
+            raise ValueError(f"give the key name. {suggestion('', _NAMES)}")
+        if name not in _NAMES:
+            raise ValueError(f"there is no method of the name {name!r}. {suggestion(name, _NAMES)}")
+        if name == "evaluate":
+            return EvaluateSettings.model_validate(table)
         if info.data.get("privacy", "at fault") is None:
             return METHODS[name].settings_type.model_validate(table)
         if name not in PRIVATE_METHODS:
             raise ValueError(refusal(name))
         return PRIVATE_METHODS[name].settings_type.model_validate(table)
+
+    @model_validator(mode="after")
+    def _has_a_model_or_a_score(self) -> Self:
+        data, score = self.data, self.score and column_key(self.score.column)
+        if score is None:
+            for key, table in (("model", self.model), ("data.features", data.features)):
+                if not table:
+                    raise ValueError(f"{key}: this key is required")
+        elif self.model or data.features:
+            raise ValueError("a score is evaluated as it is: remove [model] and [data.features]")
+        elif len(data.label_axis.values) != 2:
+            raise ValueError("data.label: a score needs two values, the positive one second")
+        elif not score or score == column_key(data.label_axis.name):
+            raise ValueError("method.score: name a column other than the label")
+        if not self.trains and self.privacy and self.privacy.sampling_rate < 1:
+            raise ValueError("privacy.sampling_rate: evaluate takes all rows. Remove the key")
+        return self
 
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:
@@ -92,7 +114,8 @@ class Plan(Settings):
                 raise ValueError(f"method.groups: {name!r} is listed twice")
         problem = self.problem
         try:
-            self.model.check_input(problem.input_shape)
+            if self.model:
+                self.model.check_input(problem.input_shape)
         except ValueError as error:
             raise ValueError(f"model: {error}") from error
         for key, size, most, what in (
@@ -115,8 +138,30 @@ class Plan(Settings):
         return self.privacy
 
     @property
+    def trains(self) -> bool:
+        return not isinstance(self.method, EvaluateSettings)
+
+    @property
+    def trained(self) -> TrainedModel | None:
+        """The earlier run's model that this plan evaluates."""
+        return self.method.trained if isinstance(self.method, EvaluateSettings) else None
+
+    @property
+    def score(self) -> Score | None:
+        """The column that this plan evaluates."""
+        return self.method.subject if isinstance(self.method, EvaluateSettings) else None
+
+    @property
+    def holdout(self) -> float:
+        return self.evaluation.holdout if self.trains else 1.0
+
+    @property
+    def rounds_between_evaluations(self) -> int:
+        return self.evaluation.every or max(self.method.rounds, 1)
+
+    @property
     def evaluations(self) -> int:
-        return math.ceil(self.method.rounds / (self.evaluation.every or self.method.rounds))
+        return max(math.ceil(self.method.rounds / self.rounds_between_evaluations), 1)
 
     @property
     def axes(self) -> dict[str, Axis]:
@@ -143,7 +188,7 @@ class Plan(Settings):
         return Problem(
             architecture=self.model,
             loss=self.method.loss,
-            input_shape=self.data.input_shape,
+            input_shape=(2,) if self.score else self.data.input_shape,
             numeric=self.data.numeric_inputs,
             classes=len(self.data.label_axis.values),
             groups=math.prod(len(self.axes[name].values) for name in self.group_columns),
@@ -165,8 +210,7 @@ def parse_toml(path: Path, what: str) -> dict[str, Any]:
         raise InputError(f"The {what} {path} is not valid TOML: {error}.") from error
 
 
-def load_plan(path: Path, seed: int | None = None) -> Plan:
-    document, source = parse_toml(path, "plan"), f"the plan {path}"
+def plan_from(document: dict[str, Any], source: str) -> Plan:
     for keys, feature in _NOT_OFFERED.items():
         table = document.get(keys[0])
         if isinstance(table, dict) and keys[-1] in table:
@@ -174,6 +218,4 @@ def load_plan(path: Path, seed: int | None = None) -> Plan:
                 f"Cannot use {source}:\n  {'.'.join(keys)}: this version of Fairsum does not "
                 f"offer {feature}. Remove the key to run without it."
             )
-    if seed is not None:
-        document["seed"] = seed
     return validate(Plan, document, source)

@@ -13,7 +13,7 @@ class PrivacySettings(Settings):
 
     epsilon: Annotated[float, Field(ge=0.001, le=1000)]
     delta: Annotated[float, Field(ge=1e-15, le=0.01)]
-    honest_sites: PositiveInt | None = None
+    honest_sites: Annotated[int, Field(gt=0, le=99)] | None = None
     sampling_rate: Annotated[float, Field(ge=1e-6, le=1)] = 1.0
     max_records: Annotated[int, Field(gt=0, le=10**10)] = 10_000_000
     retries: Annotated[int, Field(ge=0, le=1_000_000)] = 0

@@ -6,39 +6,17 @@ the coordinator cannot hide a thinly held group or set a sampling rate of its ow
 
 from collections.abc import Sequence
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
 from fairness.fields import Arrays
 from fairness.groups import thinly_held
+from federation.attestation import check_contribution
 from federation.generated import wire_pb2 as pb
 from federation.plan import group_name
 from federation.proposal import Proposal
 from federation.schedule import Stage, Step
 from secagg.errors import ProtocolError
-from secagg.framing import Part
-from secagg.signatures import is_signed, sign
 from secagg.summation import Summation
 
-_PURPOSE = "contribution"
 _GROUPS_NAMED = 5
-
-
-def _signed_parts(proposal: Proposal, step: Step, sent: pb.Contribution) -> tuple[Part, ...]:
-    return proposal.digest, step.index, sent.epoch, sent.counter, sent.masked
-
-
-def sign_contribution(
-    key: Ed25519PrivateKey, proposal: Proposal, step: Step, contribution: pb.Contribution
-) -> bytes:
-    return sign(key, _PURPOSE, *_signed_parts(proposal, step, contribution))
-
-
-def check_contribution(
-    proposal: Proposal, step: Step, site: int, contribution: pb.Contribution
-) -> None:
-    card, parts = proposal.sites[site], _signed_parts(proposal, step, contribution)
-    if not is_signed(card.identity, contribution.signature, _PURPOSE, *parts):
-        raise ProtocolError(f"the contribution of {card.name!r} to {step} is not signed by it")
 
 
 def add_relayed(proposal: Proposal, step: Step, relayed: Sequence[pb.Contribution]) -> Arrays:

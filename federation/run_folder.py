@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from federation.errors import InputError
+from federation.evidence import Evidence
 from federation.proposal import Proposal, load_proposal
 from federation.storage import is_unused, write_file
 
@@ -25,6 +26,15 @@ class RunFolder:
     @property
     def model_file(self) -> Path:
         return self.path / "model.safetensors"
+
+    @property
+    def report_file(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def evidence(self) -> Evidence:
+        """Only the coordinator's folder has it."""
+        return Evidence(self.path / "evidence")
 
     def proposal(self) -> Proposal:
         if not self.proposal_file.is_file():

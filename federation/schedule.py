@@ -3,7 +3,8 @@
     holder count (not in a private run), census, the method's preparation if it has one,
     then each round, with an evaluation after every `every`-th and the last
 
-Every party derives this list for itself. A query only names a position in it.
+`evaluate` has the evaluation alone. Every party derives this list for itself, and a query only
+names a position in it.
 """
 
 from dataclasses import dataclass
@@ -56,6 +57,10 @@ class Step:
         """Whether sites sign their answers, and get everyone's with the next query."""
         return self.stage in (Stage.HOLDERS, Stage.CENSUS)
 
+    @property
+    def is_signed(self) -> bool:
+        return self.is_relayed or self.stage is Stage.EVALUATION
+
     def __str__(self) -> str:
         if self.stage is Stage.ROUND:
             return f"round {self.round}"
@@ -70,14 +75,18 @@ def method_of(plan: Plan) -> Method[Any, Any]:
 
 
 def computations_of(plan: Plan) -> dict[Stage, Computation]:
-    problem, method = plan.problem, method_of(plan)
+    problem = plan.problem
+    evaluation = (PrivateEvaluation if plan.privacy else Evaluation)(problem, plan.tables)
+    if not plan.trains:
+        return {Stage.EVALUATION: evaluation}
+    method = method_of(plan)
     found: dict[Stage, Computation | None] = {
         # A private run has no holder count, which would be a sum without noise.
         Stage.HOLDERS: None if plan.privacy else HolderCount(problem),
         Stage.CENSUS: PrivateCensus(problem) if plan.privacy else Census(problem),
         Stage.PREPARATION: method.preparation,
         Stage.ROUND: method,
-        Stage.EVALUATION: (PrivateEvaluation if plan.privacy else Evaluation)(problem, plan.tables),
+        Stage.EVALUATION: evaluation,
     }
     return {stage: each for stage, each in found.items() if each is not None}
 
@@ -93,8 +102,8 @@ class Schedule:
 
     def __init__(self, plan: Plan, sites: int, noise: Noise | None) -> None:
         self._plan = plan
-        self._every = plan.evaluation.every or plan.method.rounds
-        self.method, self.computations = method_of(plan), computations_of(plan)
+        self._every = plan.rounds_between_evaluations
+        self.computations = computations_of(plan)
         self.first_round = len(self.computations.keys() - {Stage.ROUND, Stage.EVALUATION})
         noised = {stage.value for stage in self.computations} if plan.privacy else None
         if noised != (noise and noise.multipliers.keys()):
@@ -114,6 +123,13 @@ class Schedule:
                     sites,
                 )
 
+    @property
+    def method(self) -> Method[Any, Any]:
+        """Only a plan that trains has one."""
+        method = self.computations[Stage.ROUND]
+        assert isinstance(method, Method)
+        return method
+
     def _rate(self, stage: Stage) -> float:
         privacy = self._plan.privacy
         return privacy.sampling_rate if privacy and stage is Stage.ROUND else 1.0
@@ -129,7 +145,8 @@ class Schedule:
         evaluation, settings = self.computations[Stage.EVALUATION], self._plan.evaluation
         assert isinstance(evaluation, Evaluation)
         tally = evaluation.tally(aggregate, self.deviations[Stage.EVALUATION])
-        return metrics.figures(tally, settings.min_cell, settings.tail or self._plan.method.tail)
+        tail, scored = settings.tail or self._plan.method.tail, self._plan.score is not None
+        return metrics.figures(tally, settings.min_cell, tail, coarse=scored)
 
     def __len__(self) -> int:
         return self.first_round + self._plan.method.rounds + self._plan.evaluations

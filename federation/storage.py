@@ -30,7 +30,18 @@ def write_file(path: Path, data: bytes, *, secret: bool = False) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
+    _sync(path.parent)
+
+
+def make_folder(path: Path, *, secret: bool = False) -> None:
+    """Its parent must exist. After a crash, what was synced into it is still reachable."""
+    if not path.is_dir():
+        path.mkdir(0o700 if secret else 0o777, exist_ok=True)
+        _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:
@@ -52,10 +63,11 @@ def require_unused(folder: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path, patience: float = 0) -> Iterator[None]:
+def locked(folder: Path, patience: float = 0, name: str = _LOCK) -> Iterator[None]:
     """`patience` is how many seconds to wait for another process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
+    lock = FileLock(folder / name)
     try:
         lock.acquire(timeout=patience)
     except Timeout as error:

@@ -71,8 +71,8 @@ def query_digest(query: bytes) -> bytes:
 def broadcast_digest(broadcast: pb.Broadcast, of_query: bytes) -> bytes:
     """Covers every field of the broadcast. `of_query` spares hashing the model twice."""
     relayed = [
-        digest("relayed", each.epoch, each.counter, each.masked, each.signature)
-        for each in broadcast.relayed
+        digest("relayed", r.epoch, r.counter, r.masked, r.signature, r.log_head, r.salt)
+        for r in broadcast.relayed
     ]
     log = digest("log-excerpt", broadcast.log.first_index, *broadcast.log.lines)
     header = (broadcast.epoch, broadcast.counter, of_query, broadcast.log_head)

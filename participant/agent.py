@@ -39,11 +39,11 @@ def open_channel(identity: Identity, proposal: Proposal) -> grpc.Channel:
 def take_part(site: Site, identity: Identity, proposal: Proposal, observer: Observer) -> None:
     """Dial the coordinator, again after any break, until the run has ended."""
     pause, reported = _FIRST_PAUSE, None
-    while site.log.end is None:
+    while not site.log.sealed:
         known = site.log.length
         with open_channel(identity, proposal) as channel:
             trouble = _converse(site, channel)
-        if site.log.end is not None:
+        if site.log.sealed:
             return
         if site.log.length > known:
             pause, reported = _FIRST_PAUSE, None
@@ -85,7 +85,7 @@ def _converse(site: Site, channel: grpc.Channel) -> str:
                         "Talk to the coordinator's operator before you run it again."
                     ) from error
                 raise
-            if site.log.end is not None:
+            if site.log.sealed:
                 say_goodbye(reply)
             elif reply is not None:
                 outbox.put(reply)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fairness.site_data import SiteData
-from federation.cards import Card
+from federation.cards import Card, fingerprint
 from federation.plan import Plan
 from federation.proposal import FEWEST_SITES, Proposal
 from federation.schedule import Stage
@@ -13,25 +13,36 @@ from participant.privacy_briefing import describe_cost, describe_guarantee
 from participant.prose import paragraph, sections
 
 
-def describe_plan(plan: Plan) -> list[str]:
-    data, method = plan.data, plan.method
+def describe_task(plan: Plan) -> str:
+    label = plan.data.label_axis.name
+    if score := plan.score:
+        return (
+            f"No training. The score {score.column} ({score.low:g} to {score.high:g}, positive "
+            f"from {score.threshold:g} up) is checked against {label}."
+        )
+    assert plan.model is not None
     layers = f" with hidden layers of {plan.model.hidden}" if plan.model.hidden else ""
-    settings = method.model_dump(exclude={"name", "rounds", "groups"}, exclude_none=True)
-    if plan.privacy is None:
-        settings |= plan.aggregation.model_dump()
-    both = [name for name in data.attributes if name in data.features]
-    return [
-        "The study",
-        paragraph(
-            f"{plan.name}: {method.rounds} rounds of {method.name} train a model ({plan.model.kind}"
-            f"{layers}, {plan.problem.parameters:,} parameters) to predict {data.label_axis.name}."
-        ),
-        paragraph(f"Model inputs: {', '.join(data.features)}."),
-        paragraph(f"Sensitive attributes: {', '.join(data.attributes) or 'none'}."),
-        paragraph(f"Of these, model inputs: {', '.join(both) or 'none'}."),
-        paragraph(f"Training groups: {' x '.join(plan.group_columns) or 'none'}."),
-        paragraph(f"Settings: {', '.join(f'{k} = {v}' for k, v in settings.items())}."),
-    ]
+    model = f"a model ({plan.model.kind}{layers}, {plan.problem.parameters:,} parameters)"
+    if plan.trained:
+        origin = fingerprint(bytes.fromhex(plan.trained.proposal))
+        return f"No training. It checks {model} against {label}, from the proposal {origin}."
+    return f"{plan.method.rounds} rounds of {plan.method.name} train {model} to predict {label}."
+
+
+def describe_plan(plan: Plan) -> list[str]:
+    data, lines = plan.data, [f"{plan.name}: {describe_task(plan)}"]
+    if plan.model:
+        lines.append(f"Model inputs: {', '.join(data.features)}.")
+    lines.append(f"Sensitive attributes: {', '.join(data.attributes) or 'none'}.")
+    if plan.model:
+        both = [name for name in data.attributes if name in data.features]
+        lines.append(f"Of these, model inputs: {', '.join(both) or 'none'}.")
+    if plan.trains:
+        settings = plan.method.model_dump(exclude={"name", "rounds", "groups"}, exclude_none=True)
+        settings |= {} if plan.privacy else plan.aggregation.model_dump()
+        lines.append(f"Training groups: {' x '.join(plan.group_columns) or 'none'}.")
+        lines.append(f"Settings: {', '.join(f'{k} = {v}' for k, v in settings.items())}.")
+    return ["The study", *map(paragraph, lines)]
 
 
 def _releases(proposal: Proposal) -> list[str]:
@@ -44,17 +55,18 @@ def _releases(proposal: Proposal) -> list[str]:
         Stage.EVALUATION: (
             f"In each of {proposal.plan.evaluations} evaluations"
             if proposal.plan.evaluations > 1
-            else "Once, after training"
+            else f"Once, {'after training' if proposal.plan.trains else 'on all rows'}"
         ),
     }
     private = proposal.plan.privacy is not None
+    shared = f"learn the first {'sum' if private else 'two sums'} too, and get the models and"
     lines = [
         "What leaves this site",
         paragraph(
             f"No row leaves. These values do, {'with noise and ' * private}under masks. The "
             f"coordinator learns only their sums over all {len(proposal.sites)} sites. The sites "
-            f"learn the first {'sum' if private else 'two sums'} too, and get the models and the "
-            "log."
+            f"{shared if proposal.plan.trains else 'get'} the log. Whoever is given the run's "
+            "evidence learns the evaluations' sums."
         ),
     ]
     for stage, computation in schedule.computations.items():
@@ -67,10 +79,10 @@ def _releases(proposal: Proposal) -> list[str]:
 
 def _without_noise(proposal: Proposal, similar: Sequence[str]) -> list[str]:
     plan = proposal.plan
+    chosen = " A malicious coordinator can choose models that extract records or single out a site."
     warnings = [
-        "This study has no differential privacy. Sums can reveal much, including records: a "
-        "malicious coordinator can choose models that extract records or single out a site, and "
-        "the final model and the log carry no formal guarantee.",
+        "This study has no differential privacy. Sums can reveal much, including records, and "
+        f"the results carry no formal guarantee.{chosen if plan.model else ''}",
         "A sum can be mostly this site's: an evaluation cell or a category that only it holds, "
         "records that lack an attribute, or the few records of a group in a mini-batch.",
         "If the coordinator and all other sites collude, they can read this site's values.",
@@ -90,9 +102,14 @@ def _without_noise(proposal: Proposal, similar: Sequence[str]) -> list[str]:
     return warnings
 
 
-def _warnings(proposal: Proposal, data: SiteData, similar: Sequence[str]) -> list[str]:
+def _warnings(proposal: Proposal, home: Home, data: SiteData, dataset: str) -> list[str]:
     plan = proposal.plan
-    warnings = [] if plan.privacy else _without_noise(proposal, similar)
+    warnings = [] if plan.privacy else _without_noise(proposal, home.similar_rosters(proposal))
+    if not plan.privacy and home.ledger.balance(dataset).spent.epsilon:
+        warnings.append(
+            "Other studies of this data have differential privacy. After this one, no epsilon "
+            "bounds what they reveal together. require_privacy in policy.toml refuses such studies."
+        )
     if plan.privacy and plan.privacy.delta * (len(data.train) + len(data.test)) >= 1:
         warnings.append(
             "Delta is not below one over this site's number of records. A guarantee that weak "
@@ -134,13 +151,15 @@ def _privacy(proposal: Proposal, home: Home, dataset: str) -> list[list[str]]:
 
 def briefing(proposal: Proposal, home: Home, data: SiteData, dataset: str) -> str:
     rows = f"  {len(data.train):,} rows for training and {len(data.test):,} for testing."
+    if not proposal.plan.trains:
+        rows = f"  {len(data.test):,} rows, all of which are evaluated."
     return sections(
         [
             describe_plan(proposal.plan),
             ["This site's data", rows],
             _releases(proposal),
             *_privacy(proposal, home, dataset),
-            _warnings(proposal, data, home.similar_rosters(proposal)),
+            _warnings(proposal, home, data, dataset),
             fingerprints(proposal, home.identity.card),
         ]
     )

@@ -28,9 +28,18 @@ class CellReader:
         self._table, self._missing = table, columns.missing_keys
         self._faults: dict[tuple[int, str], str] = {}
 
-    def numbers(self, name: str) -> Array:
+    def numbers(self, name: str, within: tuple[float, float] = (-math.inf, math.inf)) -> Array:
         """NaN where a value is missing."""
-        return self._convert(name, _number, math.nan)
+
+        def number(cell: str) -> float:
+            if within[0] <= (value := _number(cell)) <= within[1]:
+                return value
+            raise ValueError(
+                f"is outside the plan's range of {within[0]:g} to {within[1]:g}. Correct it or "
+                "the range, or add it to data.missing if it stands for no value."
+            )
+
+        return self._convert(name, number, math.nan)
 
     def codes(self, name: str, categories: Categories) -> Array:
         """MISSING where a value is missing."""

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from fairness.fields import Array
+from fairness.methods.evaluate import Score
 from fairness.problem import NO_GROUP, Rows
 from federation.columns import Attribute, Columns
 from federation.errors import InputError
@@ -31,7 +32,8 @@ class Encoded:
 
 
 def plan_columns(plan: Plan) -> list[str]:
-    return [*plan.data.label, *plan.data.attributes, *plan.data.features]
+    inputs = [plan.score.column] if plan.score else plan.data.features
+    return [*plan.data.label, *plan.data.attributes, *inputs]
 
 
 def read_columns(path: Path, plan: Plan, names: Sequence[str]) -> Table:
@@ -60,16 +62,19 @@ def read_inputs(path: Path, plan: Plan, observer: Observer) -> Array:
 
 def encode_table(table: Table, plan: Plan, observer: Observer) -> Encoded:
     data, reader = plan.data, CellReader(table, plan.data)
-    inputs, notes = _inputs(reader, data, table)
+    inputs, notes = _scores(reader, plan.score) if plan.score else _inputs(reader, data, table)
     codes = {name: _attribute(reader, name, each) for name, each in data.attributes.items()}
     ((label, classes),) = data.label.items()
     codes[label] = reader.codes(label, classes)
     kept = codes[label] != MISSING
     if unlabelled := np.count_nonzero(~kept):
         notes.append(f"{unlabelled:,} of {len(table):,} rows have no {label!r} and are left out.")
+    needed = f"{label!r} and of {plan.score.column!r}" if plan.score else repr(label)
+    if plan.score:
+        kept &= ~np.isnan(inputs[:, 0])
     _finish(reader, table, notes, observer)
     if not kept.any():
-        raise InputError(f"Cannot use {table.source}: it has no row with a value of {label!r}.")
+        raise InputError(f"Cannot use {table.source}: it has no row with a value of {needed}.")
 
     cells = np.zeros(len(table), np.int64)
     for axis in data.attribute_axes:
@@ -95,6 +100,17 @@ def _attribute(reader: CellReader, name: str, attribute: Attribute) -> Array:
         return reader.codes(name, attribute)
     numbers = reader.numbers(name)
     return np.where(np.isnan(numbers), MISSING, np.digitize(numbers, attribute.edges))
+
+
+def _scores(reader: CellReader, score: Score) -> tuple[Array, list[str]]:
+    """The threshold applies to the number as written, before scaling can round it."""
+    numbers, notes = reader.numbers(score.column, within=(score.low, score.high)), []
+    if unscored := np.count_nonzero(np.isnan(numbers)):
+        notes.append(
+            f"{unscored:,} of {len(numbers):,} rows have no {score.column!r} and are left out."
+        )
+    scaled = (numbers - score.low) / (score.high - score.low)
+    return np.stack([scaled, numbers >= score.threshold], axis=1, dtype=np.float32), notes
 
 
 def _array_inputs(table: Table, name: str, low: float, high: float) -> tuple[Array, list[str]]:

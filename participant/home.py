@@ -1,6 +1,8 @@
 """A site's home: its keys, policy and privacy ledger, what it approved, and its run folders."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +18,7 @@ from federation.proposal import FEWEST_SITES, Proposal
 from federation.storage import locked, read_file, write_file
 from participant.encoding import read_rows
 from participant.ledger import Charge, Ledger
-from participant.local_data import data_digest, site_data
+from participant.local_data import data_digest, refuse_test_file, site_data
 from participant.policy import DEFAULT_DATASET, Policy, PolicyFile
 from participant.store import SiteFolder
 
@@ -72,6 +74,7 @@ class Home:
                 f"The proposal does not list the card of {card.name!r}. Send "
                 f"{self.path / 'card.json'} to the coordinator, and ask for a new proposal."
             )
+        refuse_test_file(plan, test)
         key = read_file(self.path / _SAMPLING_KEY_FILE, "key")
         rows = read_rows(data, plan, observer)
         return site_data(plan, rows, read_rows(test, plan, observer) if test else None, key)
@@ -83,13 +86,20 @@ class Home:
             budget.check(proposal.plan, proposal.noise)
 
     def _enforce_policy(self, proposal: Proposal, loaded: SiteData, dataset: str) -> None:
+        for approval in self._all_approvals().values():
+            if not (file := self.ledger.account(bytes.fromhex(approval.proposal)).path).exists():
+                raise InputError(
+                    f"The ledger has no charge for the approved study {approval.plan!r}, so it "
+                    f"cannot tell what remains. Restore {file}."
+                )
         self.policy().enforce(proposal, loaded, self.ledger.balance(dataset, without=proposal))
-        privacy, rows = proposal.plan.privacy, max(len(loaded.train), len(loaded.test))
-        if privacy and rows > privacy.max_records:
-            raise RunError(
-                f"This site has more rows than the plan's privacy.max_records, "
-                f"{privacy.max_records:,}. Ask for a proposal with a higher one."
-            )
+
+    @contextmanager
+    def holding(self, proposal: Proposal) -> Iterator[SiteFolder]:
+        """A study's run folder and its charge, locked. The folder alone could be moved away."""
+        folder = self.run_folder(proposal.digest)
+        with locked(folder.path), locked(self.ledger.folder, name=f".{folder.path.name}.lock"):
+            yield folder
 
     def approve(
         self,
@@ -100,7 +110,7 @@ class Home:
         dataset: str = DEFAULT_DATASET,
     ) -> None:
         """Charge the whole study to `dataset`. Approving it again costs nothing more."""
-        folder, approvals = self.run_folder(proposal.digest), self._all_approvals()
+        approvals = self._all_approvals()
         approval = Approval(
             proposal=proposal.digest.hex(),
             number=1 + max((each.number for each in approvals.values()), default=0),
@@ -110,7 +120,7 @@ class Home:
             test=str(test.absolute()) if test else None,
             data_digest=data_digest(loaded),
         )
-        with locked(folder.path), locked(self.ledger.folder, _LEDGER_PATIENCE):
+        with self.holding(proposal) as folder, locked(self.ledger.folder, _LEDGER_PATIENCE):
             self.check(proposal, loaded, dataset)
             earlier = approvals.get(approval.proposal)
             # Two sums that differ only in this site's rows would show those rows.

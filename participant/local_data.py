@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -19,6 +20,8 @@ def held_out(rows: Rows, share: float, key: bytes) -> Array:
     Adding a record then moves no other, and the order of the file does not matter. Equal
     records are numbered, or a table of few categories would lose whole patterns.
     """
+    if share in (0, 1):
+        return np.full(len(rows), bool(share))
     seen: Counter[bytes] = Counter()
     draws = np.empty(len(rows))
     for index, (inputs, label, cell) in enumerate(
@@ -30,10 +33,15 @@ def held_out(rows: Rows, share: float, key: bytes) -> Array:
     return draws < share
 
 
+def refuse_test_file(plan: Plan, test: Path | None) -> None:
+    if test and not plan.trains:
+        raise InputError("An evaluate plan takes all rows of --data. Leave out --test.")
+
+
 def site_data(plan: Plan, rows: Rows, test: Rows | None, key: bytes) -> SiteData:
     """Without `test`, the plan's share of `rows` is held out. `key` stays at the site."""
     if test is None:
-        chosen = held_out(rows, plan.evaluation.holdout, digest("hold-out-key", key, plan.seed))
+        chosen = held_out(rows, plan.holdout, digest("hold-out-key", key, plan.seed))
         rows, test = rows.take(~chosen), rows.take(chosen)
     batch_seed = int.from_bytes(digest("batch-seed", key, plan.seed))
     return SiteData(plan.problem, rows, test, batch_seed)
@@ -41,6 +49,8 @@ def site_data(plan: Plan, rows: Rows, test: Rows | None, key: bytes) -> SiteData
 
 def on_device(data: SiteData, device: str) -> SiteData:
     """Where a site computes is its own choice, and no part of the plan."""
+    if device == data.device:
+        return data
     from fairness.learner import check_device
 
     try:

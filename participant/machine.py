@@ -4,7 +4,7 @@
     greeted    -- Nonces     -->  KeyOffer
     offered    -- KeyOffers  -->  nothing
     in epoch   -- Broadcast  -->  Contribution
-    any state  -- Outcome    -->  Receipt
+    any state  -- Outcome    -->  CoSignature, or Receipt once the log is sealed
 
 Anything else raises `ProtocolError`. The site trusts the coordinator with nothing: it derives
 the schedule from the plan that it approved, and checks each query against it.
@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fairness.computation import Population, Query
 from fairness.site_data import SiteData
-from federation import relay, wire
+from federation import attestation, relay, wire
 from federation.errors import RunError, VerificationError
 from federation.generated import wire_pb2 as pb
 from federation.log_records import Record
@@ -154,10 +154,8 @@ class Site:
             counter=broadcast.counter,
             masked=masker.mask(vector, broadcast.counter, broadcast_digest),
         )
-        if step.is_relayed:
-            contribution.signature = relay.sign_contribution(
-                self._key, self._proposal, step, contribution
-            )
+        if step.is_signed:
+            attestation.attest(self._key, self._proposal, step, contribution, self.log.head)
         reply = pb.SiteMessage(contribution=contribution).SerializeToString()
         self._sent = _Sent(broadcast_digest, reply)
         return reply
@@ -177,6 +175,8 @@ class Site:
     def _allowed_step(self, index: int, query_digest: bytes) -> Step:
         last = self._answered
         due = 0 if last is None else last.step + 1
+        if last is not None and last.cosigned:
+            raise ProtocolError("it asked for a sum after the end of the run")
         if last is not None and index == last.step:
             # A new epoch may repeat an unfinished sum. With another model it would be a new sum,
             # except in a private run, where the stored answer is sent again.
@@ -204,23 +204,42 @@ class Site:
             raise ProtocolError("its log differs from the copy that this site holds")
         if self.log.end is not None or not self.log.is_due(step.index):
             raise ProtocolError(f"its log does not lead up to {step}")
-        if step.stage is Stage.EVALUATION and model_digest(query.model) != self.log.model:
-            raise ProtocolError("it asked to evaluate another model than its log names")
+        logged = self.log.model is not None and (
+            step.stage is Stage.EVALUATION or self._schedule.method.delivers_its_iterate
+        )
+        if logged and model_digest(query.model) != self.log.model:
+            raise ProtocolError(f"for {step} it sent another model than its log names")
         self._keep_log(lines, records)
 
     def _conclude(self, outcome: pb.Outcome) -> bytes:
+        had_ended = self.log.end is not None
         lines, records = self._read_log(outcome.log)
-        model = verify_model(self._proposal, self.log, outcome.model_file or None)
-        answered_all = self._answered and self._answered.step == len(self._schedule) - 1
-        if self.log.is_due(len(self._schedule)) and not answered_all:
-            raise ProtocolError("its log has sums that this site was never asked for")
-        if model is not None:
-            self._store.save_model(outcome.model_file)
+        if not had_ended:
+            self._accept_end(outcome.model_file or None)
         self._keep_log(lines, records)
+        self._handshake = self._masker = self._sent = None
+        if self.log.sealed:
+            return pb.SiteMessage(receipt=pb.Receipt()).SerializeToString()
+        return self._cosign()
+
+    def _accept_end(self, model_file: bytes | None) -> None:
+        verify_model(self._proposal, self.log, model_file)
+        if self._answered is None or self.log.steps_done > self._answered.step + 1:
+            raise ProtocolError("its log has sums that this site was never asked for")
+        if model_file is not None:
+            self._store.save_model(model_file)
         if self._private:
             releases.close(self._store.account)
-        self._handshake = self._masker = self._sent = None
-        return pb.SiteMessage(receipt=pb.Receipt()).SerializeToString()
+
+    def _cosign(self) -> bytes:
+        """One end for each proposal, even if this site's copy of the log is lost."""
+        head = self.log.head
+        if self._answered is None or self._answered.cosigned not in (None, head.hex()):
+            raise ProtocolError("it asked this site to co-sign another log than it did before")
+        self._answered = self._answered.model_copy(update={"cosigned": head.hex()})
+        self._store.save_answered(self._answered)
+        signature = pb.CoSignature(signature=attestation.cosign(self._key, self._proposal, head))
+        return pb.SiteMessage(co_signature=signature).SerializeToString()
 
     def _read_log(self, excerpt: pb.LogExcerpt) -> tuple[list[bytes], list[Record]]:
         if excerpt.first_index > self.log.length:

@@ -11,7 +11,7 @@ from federation.documents import Name, validate
 from federation.errors import InputError, RunError
 from federation.plan import parse_toml
 from federation.proposal import FEWEST_SITES, Proposal
-from participant.ledger import Balance
+from participant.ledger import Balance, Charge
 
 DEFAULT_DATASET = "default"
 _ROUNDING = 1 + 1e-12  # so that 0.1 and 0.2 fit under 0.3
@@ -22,6 +22,7 @@ class Cap(Settings):
 
     max_epsilon: NonNegative = 10.0
     max_delta: NonNegative = 1e-3
+    max_epsilon_if_others_collude: NonNegative | None = None
 
 
 class Policy(Cap):
@@ -38,7 +39,7 @@ class Policy(Cap):
             "# This site's limits. They are checked at `approve` and again at `run`.\n"
             f"format = {self.format}\n"
             f"min_sites = {self.min_sites}  # the fewest sites in a study\n"
-            f"min_rows = {self.min_rows}  # the fewest training rows at this site\n"
+            f"min_rows = {self.min_rows}  # the fewest rows to train on, or to evaluate\n"
             f"require_privacy = {str(self.require_privacy).lower()}"
             "  # true refuses a study without differential privacy\n"
             f"max_epsilon = {self.max_epsilon}  # the total over all studies of this site's data\n"
@@ -71,23 +72,23 @@ class PolicyFile:
 
     def enforce(self, proposal: Proposal, data: SiteData, others: Balance) -> None:
         """`others` holds the data set's charges for other studies than this one."""
-        policy, privacy, cap = self.policy, proposal.plan.privacy, self.cap(others.dataset)
+        policy, cap = self.policy, self.cap(others.dataset)
+        used, use = (data.train, "training") if proposal.plan.trains else (data.test, "usable")
         for key, least, actual, what in (
             ("min_sites", policy.min_sites, len(proposal.sites), "sites in this study"),
-            ("min_rows", policy.min_rows, len(data.train), "training rows at this site"),
+            ("min_rows", policy.min_rows, len(used), f"{use} rows at this site"),
         ):
             if actual < least:
                 raise self._refusal(f"there are {actual} {what}, and {key} is {least}")
-        if privacy is None:
+        cost = Charge.of(proposal, others.dataset).cost
+        if cost is None:
             if policy.require_privacy:
                 raise self._refusal("it has no [privacy] table, and require_privacy is set")
             return
-        for key, cost, spent, most in (
-            ("epsilon", privacy.epsilon, others.spent.epsilon, cap.max_epsilon),
-            ("delta", privacy.delta, others.spent.delta, cap.max_delta),
-        ):
-            if spent + cost > most * _ROUNDING:
+        for key, asked in cost:
+            spent, most = getattr(others.spent, key), getattr(cap, f"max_{key}")
+            if most is not None and spent + asked > most * _ROUNDING:
                 raise self._refusal(
-                    f"it costs {key} {cost:g}, and {max(most - spent, 0):g} remains. The data set "
+                    f"it costs {key} {asked:g}, and {max(most - spent, 0):g} remains. The data set "
                     f"{others.dataset!r} has spent {spent:g}, and its max_{key} is {most:g}"
                 )

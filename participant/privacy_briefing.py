@@ -21,7 +21,7 @@ def describe_guarantee(plan: Plan, noise: Noise, sites: int) -> list[str]:
         paragraph(Guarantee.of(plan.private, noise, sites).statement),
         paragraph("It does not cover a person's several records, or facts about a whole site."),
         paragraph(
-            f"A round takes {rows}. Noise multipliers: {multipliers}. "
+            f"{f'A round takes {rows}. ' * plan.trains}Noise multipliers: {multipliers}. "
             f"Accountant: {noise.accountant}."
         ),
     ]

@@ -3,7 +3,6 @@
 from federation.audit_log import AuditLog
 from federation.observer import Observer
 from federation.proposal import Proposal
-from federation.storage import locked
 from federation.verifier import verify_log
 from participant.agent import take_part
 from participant.home import Home
@@ -13,13 +12,12 @@ from participant.machine import Site
 
 def participate(home: Home, proposal: Proposal, device: str, observer: Observer) -> AuditLog:
     """Answer the coordinator until the run has ended. Started again, it goes on."""
-    folder = home.run_folder(proposal.digest)
     home.approved(proposal)
-    with locked(folder.path):
+    with home.holding(proposal) as folder:
         _, approval = home.approved(proposal)  # under the lock, which `approve` also takes
         folder.open_for(proposal)
         log = verify_log(proposal, folder.log_lines())
-        if log.end is not None:
+        if log.sealed:
             return log
         data = on_device(home.approved_data(proposal, approval), device)
         site = Site(proposal, home.identity.key, data, folder, observer)

@@ -28,6 +28,7 @@ class Answered(Settings):
     """The last query that the site took on, with the census as the site added it up.
 
     `memory` is the method's own state before that step, and `kept` its state afterwards.
+    `cosigned` is the head of the finished log, once the site has signed it.
     """
 
     format: Literal[1] = 1
@@ -37,6 +38,7 @@ class Answered(Settings):
     group_counts: list[int] = []
     memory: Stored = {}
     kept: Stored = {}
+    cosigned: Hex32 | None = None
 
     @classmethod
     def of(cls, step: int, query_digest: bytes, query: Query) -> Self:

@@ -109,6 +109,11 @@ class Method(Computation, Generic[SettingsT, StateT]):
         self, state: StateT, aggregate: Arrays, round_number: int
     ) -> tuple[StateT, RoundFigures]: ...
 
+    @property
+    def delivers_its_iterate(self) -> bool:
+        """Whether `output` is the model that the next round starts from."""
+        return True
+
     def output(self, state: StateT) -> Array:
         """The parameters that are evaluated and delivered."""
         return state.parameters

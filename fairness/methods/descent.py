@@ -93,5 +93,11 @@ class Descent(Method[SettingsT, StateT]):
         parameters = (state.parameters - rate * direction).astype(np.float32)
         return replace(state, parameters=parameters, moments=moments.astype(np.float32))
 
+    @property
+    def delivers_its_iterate(self) -> bool:
+        return not self.settings.printed
+
     def output(self, state: StateT) -> Array:
-        return state.mean_iterate.astype(np.float32) if self.settings.printed else state.parameters
+        return (
+            state.parameters if self.delivers_its_iterate else state.mean_iterate.astype(np.float32)
+        )

@@ -50,6 +50,7 @@ class FedRCVaR(TailMethod[FedRCVaRSettings]):
         after = self.descend(state, aggregate["gradient"], round_number)
         return replace(after, threshold=state.threshold - step)
 
-    def output(self, state: TailState) -> Array:
-        """Algorithm 6 delivers its last iterate."""
-        return state.parameters
+    @property
+    def delivers_its_iterate(self) -> bool:
+        """Algorithm 6 has no mean iterate."""
+        return True

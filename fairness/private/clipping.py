@@ -99,6 +99,10 @@ class ClippingLearner(Learner):
             for ours, theirs in zip(values(order), first, strict=True)
         )
 
+    def parts(self, rows: int) -> Iterator[slice]:
+        """No rows are one empty micro-batch, so an error cannot tell whether there were any."""
+        return super().parts(max(rows, 1))
+
     def forward(self, inputs: Tensor) -> Tensor:
         padded = functional.pad(inputs, (0, 0, 0, self.micro_batch - len(inputs)))  # a fresh copy
         return super().forward(padded)[: len(inputs)]
@@ -183,8 +187,12 @@ class _Dense:
 
 class _Convolution:
     def __init__(self, layer: nn.Module, inputs: Tensor, slopes: Tensor) -> None:
-        gradients = compute_conv_grad_sample(layer, [inputs], slopes)
-        self._gradients: list[Tensor] = [each.flatten(1) for each in gradients.values()]
+        self._gradients = [inputs.new_empty(len(inputs), p.numel()) for p in layer.parameters()]
+        # Each alone, from a fresh copy: in a batch, its sum over pixels rounds by its place.
+        for n in range(len(inputs)):
+            one = compute_conv_grad_sample(layer, [inputs[[n]]], slopes[[n]])
+            for gradients, gradient in zip(self._gradients, one.values(), strict=True):
+                gradients[n] = gradient.reshape(-1)
 
     def squared_norms(self) -> Tensor:
         return torch.stack([each.square().sum(1) for each in self._gradients]).sum(0)

@@ -8,9 +8,10 @@
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field as Constraint
 
 from fairness.computation import Computation, Population, Query
 from fairness.fields import Argument, Array, Arrays, Field, Kind
@@ -36,7 +37,7 @@ class PrivateWfdsSettings(PrivateSettings, ByAttribute):
     clip_norm: Moderate = 16.0  # a lower one would undo the weight of a small cell
     reweight: Literal["global", "none"] = "global"
     notion: Notion = "equalized_odds"
-    radius: NonNegative = 0.01
+    radius: Annotated[float, Constraint(ge=0, le=1e6)] = 0.01
     attack_steps: PositiveInt = 1
     smoothing: Literal["mmd", "none"] = "mmd"
     strength: NonNegative = 0.9

@@ -1,12 +1,14 @@
 """`fairsum audit`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fairsum.cli.arguments import AsJson, RunArgument
+from federation.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, help="Check and read a run's log.")
 
@@ -18,29 +20,34 @@ def verify(
         Path | None,
         typer.Option(metavar="FILE", help="Your own copy of the proposal, as the trust root."),
     ] = None,
+    evidence: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The evidence. [default: RUN/evidence, if it exists]"),
+    ] = None,
 ) -> None:
-    """Check a run's signatures, hash chain, completeness and model."""
-    from fairsum.runs import open_run, require_complete
+    """Check a run's signatures, chain, completeness and model, and recompute its figures."""
+    from fairsum.runs import open_run, own_evidence
     from fairsum.terminal import result
+    from fairsum.verdict import not_proved, proved
+    from federation.evidence import Evidence
     from federation.proposal import load_proposal
+    from federation.verifier import verify_sealed
+    from participant.prose import paragraph
 
-    opened = open_run(run, load_proposal(proposal) if proposal else None)
+    if evidence and not evidence.is_dir():
+        raise InputError(f"--evidence: {evidence} is not a folder.")
+    trusted = load_proposal(proposal) if proposal else None
+    opened = open_run(run, trusted, Evidence(evidence) if evidence else own_evidence(run))
     opened.model()
-    require_complete(opened.log, run)
+    verify_sealed(opened.log)
+    opened.require_complete()
     lines = [
         f"Verified: {opened.proposal.plan.name}, proposal {opened.proposal.fingerprint}",
-        f"  1. The proposal's coordinator signed all {opened.log.length:,} records.",
-        "  2. They form one hash chain that starts from the proposal.",
-        f"  3. All {opened.log.rounds:,} rounds and every evaluation of the plan are there.",
-        f"  4. The run is complete. The head of its log is {opened.log.head.hex()}.",
-        "  5. The model file is the model that was trained and evaluated last.",
-        "Not proved: that the figures are the true sums, or the sites' data true. Only the",
-        "coordinator signs this log. Compare the head with that of a site's own copy.",
+        *(paragraph(line, f"  {n}. ") for n, line in enumerate(proved(opened), 1)),
+        "Not proved:",
+        *(paragraph(line, "  - ") for line in not_proved(opened, own_proposal=bool(trusted))),
+        f"Head of the log: {opened.log.head.hex()}",
     ]
-    if proposal is None:
-        lines.append("The proposal came from the folder itself. Bring your own with --proposal.")
-    if opened.proposal.address is None:
-        lines.append("This run is a simulation: one process held every site's rows and keys.")
     result("\n".join(lines))
 
 
@@ -48,16 +55,41 @@ def verify(
 def show(
     run: RunArgument,
     as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Print the last evaluation, by group."""
     from fairsum.runs import open_run
+    from fairsum.spreadsheets import write_evaluation
     from fairsum.tables import print_evaluation
     from fairsum.terminal import remark
 
+    if as_json and as_csv:
+        raise InputError("Give --json or --csv, not both.")
     opened = open_run(run)
     if as_json:
         print(json.dumps(opened.summary(), indent=2))
+    elif as_csv:
+        write_evaluation(opened, sys.stdout)
     else:
-        print_evaluation(opened, intersections=True)
+        print_evaluation(opened, full=True)
     if opened.status != "complete":
         remark(f"Warning: this run is {opened.status} after round {opened.log.rounds}.")
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Several are compared.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="[default: RUN/report.html, or comparison.html]"),
+    ] = None,
+) -> None:
+    """Verify runs, and write one self-contained page about them."""
+    from fairsum.report import write_report
+    from fairsum.runs import open_run, own_evidence
+    from fairsum.terminal import result
+
+    opened = [open_run(run, evidence=own_evidence(run)) for run in runs]
+    out = out or (Path("comparison.html") if opened[1:] else opened[0].folder.report_file)
+    write_report(opened, out)
+    result(f"Report: {out}")

@@ -46,21 +46,25 @@ def propose(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new file for the proposal.")],
 ) -> None:
     """Sign a plan and a roster, for the sites to approve."""
+    from coordinator.service import keep_model
+    from fairsum.plans import read_plan
     from fairsum.terminal import remark, result
     from federation import documents, proposal
     from federation.cards import Card
     from federation.identity import load_identity
-    from federation.plan import load_plan
     from federation.storage import write_file
     from participant.briefing import fingerprints
 
     identity, dialled = load_identity(home, "coordinator"), _address(address, "--address")
     cards = [documents.load(Card, path, "card") for path in card]
-    made = proposal.propose(identity, load_plan(plan_file), cards, dialled)
+    loaded = read_plan(plan_file)
+    made = proposal.propose(identity, loaded.plan, cards, dialled)
     made.real_address()
     if out.exists():
         raise InputError(f"{out} exists, and its run may need it to resume. Name a new file.")
     out.parent.mkdir(parents=True, exist_ok=True)
+    if loaded.plan.trained and loaded.model_file:
+        keep_model(home, loaded.plan.trained, loaded.model_file)
     write_file(out, made.file)
     if dialled.host != identity.card.host:
         remark(
@@ -82,16 +86,12 @@ def run(
 ) -> None:
     """Serve a proposal until its run is complete."""
     from coordinator.service import coordinate
+    from fairsum.conclusion import conclude
     from fairsum.progress import progress
-    from fairsum.runs import open_run, require_complete
-    from fairsum.tables import print_evaluation
-    from fairsum.terminal import result
     from federation.proposal import load_proposal
 
     proposal = load_proposal(proposal_file)
     address = None if listen is None else _address(listen, "--listen")
     with progress(proposal.plan) as display:
-        log = coordinate(home, proposal, out, address, display)
-    require_complete(log, out)
-    print_evaluation(open_run(out), intersections=False)
-    result(f"Run: {out}")
+        coordinate(home, proposal, out, address, display)
+    conclude(out)

@@ -45,22 +45,19 @@ def simulate(
 ) -> None:
     """Run a plan in one process, with real masks."""
     from fairsum import simulation
+    from fairsum.conclusion import conclude
+    from fairsum.plans import read_plan
     from fairsum.progress import Notices, progress
-    from fairsum.runs import open_run, require_complete
     from fairsum.splits import Split
-    from fairsum.tables import print_evaluation
-    from fairsum.terminal import result
-    from federation.plan import load_plan
     from participant.local_data import on_device
 
-    plan, how = load_plan(plan_file, seed), None if split is None else Split.parse(split)
+    loaded = read_plan(plan_file, seed)
+    plan, how = loaded.plan, None if split is None else Split.parse(split)
     site_data = simulation.load_sites(plan, data, test, sites, how, Notices())
     site_data = [on_device(each, device) for each in site_data]
     with progress(plan) as display:
-        log = simulation.simulate(plan, site_data, out, display)
-    require_complete(log, out)
-    print_evaluation(open_run(out), intersections=False)
-    result(f"Run: {out}")
+        simulation.simulate(plan, site_data, out, display, loaded.model_file)
+    conclude(out)
 
 
 def predict(

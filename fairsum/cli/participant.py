@@ -85,9 +85,8 @@ def run(
     device: Device = "cpu",
 ) -> None:
     """Answer the coordinator until an approved run is complete."""
+    from fairsum.conclusion import conclude
     from fairsum.progress import progress
-    from fairsum.runs import require_complete
-    from fairsum.terminal import result
     from federation.proposal import load_proposal
     from participant.home import Home
     from participant.service import participate
@@ -95,7 +94,5 @@ def run(
     site = Home(home)
     proposal, _ = site.approved(load_proposal(proposal_file) if proposal_file else None)
     with progress(proposal.plan) as display:
-        log = participate(site, proposal, device, display)
-    folder = site.run_folder(proposal.digest).path
-    require_complete(log, folder)
-    result(f"Run: {folder}")
+        participate(site, proposal, device, display)
+    conclude(site.run_folder(proposal.digest).path, tables=False)

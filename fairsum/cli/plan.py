@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fairsum.cli.arguments import PlanFile
+from federation.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, help="Work with plans.")
 
@@ -22,20 +23,23 @@ def check(
     ] = None,
     group_size: Annotated[
         list[int] | None,
-        typer.Option(metavar="N", min=1, help="Show the noise on a test group of this size."),
+        typer.Option(
+            metavar="N", min=1, max=10**10, help="Show the noise on a test group of this size."
+        ),
     ] = None,
 ) -> None:
     """Validate a plan, and say what it would train and what it guarantees."""
+    from fairsum.plans import read_plan
     from fairsum.progress import Notices
     from fairsum.terminal import result
     from federation import budget
-    from federation.plan import load_plan
+    from federation.proposal import check_site_count
     from participant.briefing import describe_plan
     from participant.encoding import read_rows
     from participant.privacy_briefing import describe_guarantee, describe_noise
     from participant.prose import sections
 
-    plan, verdict = load_plan(plan_file), ["The plan is valid."]
+    plan, verdict = read_plan(plan_file).plan, ["The plan is valid."]
     parts = [describe_plan(plan)]
     if plan.privacy is None:
         parts.append(["It has no [privacy] table, so no noise and no formal guarantee."])
@@ -43,6 +47,10 @@ def check(
         if sites is None:
             sites = budget.likely_sites(plan.privacy)
             verdict.insert(0, f"This assumes {sites} sites. Give another number with --sites.")
+        try:
+            check_site_count(sites, simulated=True)
+        except ValueError as error:
+            raise InputError(f"--sites: {error}.") from error
         noise = budget.calibrate(plan, sites)
         parts.append(describe_guarantee(plan, noise, sites))
         parts.append(describe_noise(plan, noise, sites, group_size or [100, 1_000, 10_000]))

@@ -8,20 +8,22 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SiteMessage(_message.Message):
-    __slots__ = ("hello", "nonce", "key_offer", "contribution", "refusal", "receipt")
+    __slots__ = ("hello", "nonce", "key_offer", "contribution", "refusal", "receipt", "co_signature")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
     KEY_OFFER_FIELD_NUMBER: _ClassVar[int]
     CONTRIBUTION_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    CO_SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     nonce: Nonce
     key_offer: KeyOffer
     contribution: Contribution
     refusal: Refusal
     receipt: Receipt
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., nonce: _Optional[_Union[Nonce, _Mapping]] = ..., key_offer: _Optional[_Union[KeyOffer, _Mapping]] = ..., contribution: _Optional[_Union[Contribution, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ...) -> None: ...
+    co_signature: CoSignature
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., nonce: _Optional[_Union[Nonce, _Mapping]] = ..., key_offer: _Optional[_Union[KeyOffer, _Mapping]] = ..., contribution: _Optional[_Union[Contribution, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., co_signature: _Optional[_Union[CoSignature, _Mapping]] = ...) -> None: ...
 
 class CoordinatorMessage(_message.Message):
     __slots__ = ("invitation", "nonces", "key_offers", "broadcast", "outcome", "rejection")
@@ -128,16 +130,20 @@ class Array(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Contribution(_message.Message):
-    __slots__ = ("epoch", "counter", "masked", "signature")
+    __slots__ = ("epoch", "counter", "masked", "signature", "log_head", "salt")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     COUNTER_FIELD_NUMBER: _ClassVar[int]
     MASKED_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    LOG_HEAD_FIELD_NUMBER: _ClassVar[int]
+    SALT_FIELD_NUMBER: _ClassVar[int]
     epoch: bytes
     counter: int
     masked: bytes
     signature: bytes
-    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., masked: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+    log_head: bytes
+    salt: bytes
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., masked: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., log_head: _Optional[bytes] = ..., salt: _Optional[bytes] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("reason",)
@@ -160,6 +166,12 @@ class Outcome(_message.Message):
     log: LogExcerpt
     model_file: bytes
     def __init__(self, log: _Optional[_Union[LogExcerpt, _Mapping]] = ..., model_file: _Optional[bytes] = ...) -> None: ...
+
+class CoSignature(_message.Message):
+    __slots__ = ("signature",)
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    signature: bytes
+    def __init__(self, signature: _Optional[bytes] = ...) -> None: ...
 
 class Receipt(_message.Message):
     __slots__ = ()

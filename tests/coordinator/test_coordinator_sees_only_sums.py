@@ -24,9 +24,10 @@ def test_a_site_has_no_field_for_a_value_of_its_own():
         "hello": {"protocol_version", "proposal_digest", "epoch", "log_length"},
         "nonce": {"attempt", "nonce"},
         "key_offer": {"epoch", "public_key", "signature"},
-        "contribution": {"epoch", "counter", "masked", "signature"},
+        "contribution": {"epoch", "counter", "masked", "signature", "log_head", "salt"},
         "refusal": {"reason"},
         "receipt": set(),
+        "co_signature": {"signature"},
     }
 
 
@@ -81,10 +82,17 @@ def test_no_count_risk_or_gradient_of_a_site_reaches_the_coordinator(
         answered = home.run_folder(real.proposal.digest).answered()
         messages = [pb.SiteMessage.FromString(each) for each in raw]
         kinds = [message.WhichOneof("body") for message in messages]
-        assert kinds == ["hello", "nonce", "key_offer", *["contribution"] * 7, "receipt"]
+        assert kinds == [
+            "hello",
+            "nonce",
+            "key_offer",
+            *["contribution"] * 7,
+            "co_signature",
+            "receipt",
+        ]
         sizes.add(tuple(map(len, raw)))
         everything, rounds, plain_rounds = b"".join(raw), [], []
-        for contribution in (message.contribution for message in messages[3:-1]):
+        for contribution in (message.contribution for message in messages[3:-2]):
             query = queries[contribution.counter]
             step = schedule[query.step]
             arguments, population = wire.decode_arguments(step, query), answered.population

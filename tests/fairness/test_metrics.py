@@ -1,4 +1,3 @@
-import itertools
 from fractions import Fraction
 
 import numpy as np
@@ -7,17 +6,19 @@ from fairlearn import metrics as fairlearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import stats
 from sklearn import metrics as oracle
 from sklearn.calibration import calibration_curve
 
 from fairness.evaluation import BINS
 from fairness.figures import Axis, GroupFigures, Tables
 from fairness.gaps import gaps as gaps_of
+from fairness.intervals import proportion, ratio
 from fairness.learner import Learner
 from fairness.metrics import figures
 from fairness.small_cells import merge_small
 from fairness.tally import ExactTally
-from tests.support import study
+from tests.support import solver, study
 from tests.support.federation import Federation
 
 SEX, RACE, LABEL = Axis("sex", ("f", "m")), Axis("race", ("a", "b", "c")), Axis("y", ("0", "1"))
@@ -126,40 +127,8 @@ def test_a_gap_that_rests_on_a_withheld_rate_is_withheld():
     assert gaps_of("a", [*rows, unknown], []).parity_gap == 0.25
 
 
-def equations(rows):
-    """Every count that the published figures give away, as a 0/1 row over the cells."""
-    sex, race, label, right = np.indices(SHAPE).reshape(4, -1)
-    positive, selected, found = label == 1, label == right, []
-    for row in rows:
-        members = np.ones(len(sex), bool)
-        for axis, codes in ((SEX, sex), (RACE, race), (LABEL, label)):
-            if axis.name in row.group:
-                names = (*axis.values, "unknown")
-                members &= np.isin(
-                    codes, [names.index(n) for n in row.group[axis.name].split(" + ")]
-                )
-        for figure, event, among in (
-            (row.count, members, members),
-            (row.risk, members, members),
-            (row.accuracy, right == 1, members),
-            (row.auc, positive, members),
-            (row.selection_rate, selected, members),
-            (row.true_positive_rate, selected, members & positive),
-            (row.false_positive_rate, selected, members & ~positive),
-        ):
-            if figure is not None:
-                found += [among, among & event]
-    return np.array(found, float).reshape(-1, len(sex))
-
-
 def solvable_small_counts(counts, rows):
-    """Sets of up to three cells whose total is small, and follows from the equations."""
-    flat = counts.ravel()
-    known = np.vstack([equations(rows), np.eye(len(flat))[flat == 0]])  # grant every zero too
-    unexplained = np.eye(len(flat)) - np.linalg.pinv(known, 1e-9) @ known
-    small = np.flatnonzero((flat > 0) & (flat < 11))
-    sets = (list(s) for size in (1, 2, 3) for s in itertools.combinations(small, size))
-    return [s for s in sets if flat[s].sum() < 11 and np.abs(unexplained[s].sum(0)).max() < 1e-6]
+    return solver.solvable_small_count(counts, [SEX, RACE, LABEL], [r.model_dump() for r in rows])
 
 
 cell_counts = st.just(0) | st.integers(1, 10) | st.integers(11, 400) | st.integers(11, 400)
@@ -174,8 +143,19 @@ def test_no_small_count_can_be_solved_for(counts):
 def test_the_solver_finds_a_small_count_when_nothing_is_withheld():
     counts = np.full(SHAPE, 40)
     counts[0, 0, 1, 0] = 3
-    assert solvable_small_counts(counts, published(counts, min_cell=1)) == [[2]]
+    assert solvable_small_counts(counts, published(counts, min_cell=1)) == [2]
     assert solvable_small_counts(counts, published(counts)) == []
+
+
+def test_small_cells_whose_total_is_large_cover_each_other():
+    counts = np.zeros(SHAPE, int)
+    counts[:2, :3] = 40
+    counts[0, :2, 1, 0] = 7, 6
+    rows = {tuple(row.group.values()): row for row in published(counts)}
+    assert rows["f", "c"].true_positive_rate == 0.5  # which gives away the 13, and no more
+    counts[0, :2, 1, 0] = 7, 3
+    rows = {tuple(row.group.values()): row for row in published(counts)}
+    assert rows["f", "c"].true_positive_rate is None
 
 
 def test_no_small_count_in_the_tail_is_published():
@@ -231,6 +211,48 @@ def test_whether_a_rate_is_withheld_does_not_tell_11_of_12_from_12_of_12(wrong):
 def test_small_values_join_each_other_before_a_large_one():
     counts = np.array([[500, 300], [20, 6], [0, 0], [30, 7], [90, 80]])
     assert merge_small(counts, 11) == [[0], [1, 3], [2], [4]]
+
+
+def test_a_rate_without_a_denominator_is_not_estimable_and_never_zero():
+    counts = np.zeros(SHAPE, int)
+    counts[:2, :2] = 40
+    counts[:, 1, 1] = 0
+    rows = {tuple(row.group.values()): row for row in published(counts)}
+    assert (rows["b",].true_positive_rate, rows["b",].false_positive_rate) == (None, 0.5)
+    assert {"true_positive_rate", "false_negative_rate", "auc"} <= set(rows["b",].not_estimable)
+    assert (rows["c",].count, rows["c",].selection_rate, rows["c",].impact_ratio) == (0, None, None)
+    assert {"risk", "selection_rate", "impact_ratio"} <= set(rows["c",].not_estimable)
+    assert rows["a",].not_estimable == []
+
+
+def test_impact_ratios_are_against_the_highest_known_group():
+    counts = np.zeros(SHAPE, int)
+    counts[:, 0, 0], counts[:, 0, 1] = [(20, 80), (50, 50), (80, 20)], 50
+    rows = {tuple(row.group.values()): row for row in published(counts)}
+    assert [rows[name,].impact_ratio for name in ("f", "m", "unknown")] == pytest.approx(
+        [0.7, 1, 1.3]
+    )
+    assert rows["f", "1"].impact_ratio is None  # a group of one label has none
+
+
+def test_intervals_and_the_calibration_gap_equal_scipy_s(scored):
+    result, y, cell, scores, losses = scored
+    row, women = result.groups[0], cell < 2
+    missed = stats.binomtest(int((scores[women & (y == 1)] <= 0.5).sum()), int(y[women].sum()))
+    assert row.false_negative_rate == pytest.approx(missed.statistic)
+    expected = {"false_negative_rate": missed.proportion_ci(method="wilson")}
+    for name, values in (("risk", losses[women]), ("calibration_gap", (scores - y)[women])):
+        expected[name] = stats.norm.interval(0.95, values.mean(), stats.sem(values))
+    for name, ends in expected.items():
+        assert row.intervals[name] == pytest.approx(list(ends), abs=2e-4)
+
+
+def test_a_ratio_s_interval_covers_the_true_ratio_95_times_in_100():
+    draws = np.random.default_rng(0).binomial([80, 400], [0.2, 0.5], (4000, 2))
+    found = [ratio(proportion(a, 80), proportion(b, 400)) for a, b in draws]
+    assert np.mean([each.low <= 0.4 <= each.high for each in found]) == pytest.approx(
+        0.95, abs=0.012
+    )
 
 
 def test_a_tiny_test_set_publishes_nothing():

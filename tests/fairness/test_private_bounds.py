@@ -81,6 +81,18 @@ def test_one_arbitrary_record_stays_within_every_declared_bound(name, stage, dat
 
 
 @pytest.mark.parametrize(("name", "stage"), QUERIES)
+def test_no_rows_take_the_same_path_and_sum_to_zero(name, stage):
+    plan = private.plan(
+        name, {"smoothing": "none"} if stage is Stage.ROUND and name == "wfds" else {}
+    )
+    computation, nobody = computations_of(plan)[stage], study.encode(plan, MEN).take([])
+    data = SiteData(plan.problem, nobody, nobody, 0)
+    sums = computation.site_step(data, query_for(computation, 0, 1))
+    assert not any(array.any() for array in sums.values())
+    assert len(list(data.clipping_learner.parts(0))) == 1
+
+
+@pytest.mark.parametrize(("name", "stage"), QUERIES)
 def test_no_bound_is_far_above_what_a_record_can_do(name, stage):
     plan = private.plan(name, {"clip_norm": 0.5})
     computation, rows = computations_of(plan)[stage], study.encode(plan, MEN)
@@ -143,6 +155,30 @@ def test_an_added_record_changes_no_bit_of_another_s_loss(rows):
         return learner.clipped_gradient(model, None, labels[first:], weights, 1)[1]
 
     assert (losses(0)[1:] == losses(1)).all()
+
+
+@pytest.mark.parametrize("channels", [[1, 3], [3, 3]])
+def test_a_model_whose_gradient_is_all_rounding_error_stays_within_the_bound(channels):
+    problem, inputs, *_ = learner_of((1, 18, 18), 41, kind="cnn", channels=channels, hidden=[])
+    learner, rng, labels = (
+        ClippingLearner(problem, inputs),
+        np.random.default_rng(0),
+        np.arange(41) % 2,
+    )
+    learner.micro_batch = 64
+    for _ in range(10):
+        tensors = {name: np.zeros(shape, np.float32) for name, shape in problem.shapes.items()}
+        tensors["layer0.bias"][:], tensors["layer1.bias"][:] = 1e4, 1e-30
+        for pixels in tensors["layer2.weight"][0].reshape(3, 16):
+            pixels[rng.permutation([5, 6, 7, 9, 10, 11, 13, 14, 15])[:3]] = 2.0**70, -(2.0**70), 1
+        model = Model(
+            np.concatenate([t.ravel() for t in tensors.values()]), np.zeros(0), np.zeros(0)
+        )
+        more, fewer = (
+            learner.clipped_gradient(model, rows, labels[rows], np.ones(len(rows)), 1)[0]
+            for rows in (np.arange(41), np.arange(1, 41))
+        )
+        assert np.linalg.norm(more - fewer) <= 1
 
 
 def test_where_a_record_s_place_changes_its_rounding_each_is_taken_alone(monkeypatch):

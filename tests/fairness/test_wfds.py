@@ -92,7 +92,9 @@ def test_wfds_equals_equation_15_with_each_part_switched(tmp_path, keys):
 
 def test_without_smoothing_no_covariance_leaves_a_site():
     for smoothing, expected in (("mmd", True), ("none", False)):
-        schedule = Schedule(plan_of("wfds", rounds=1, attribute="sex", smoothing=smoothing), 3, None)
+        schedule = Schedule(
+            plan_of("wfds", rounds=1, attribute="sex", smoothing=smoothing), 3, None
+        )
         assert (Stage.PREPARATION in [step.stage for step in schedule]) == expected
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from fairsum.datasets import compas, fashion_mnist
+from fairsum.plans import read_plan
 from federation.observer import Observer
-from federation.plan import load_plan
 from participant.encoding import read_rows
 from secagg.framing import sha256
 from tests.support.deployment import free_port
@@ -107,7 +107,7 @@ def test_fashion_mnist_is_read_from_idx_files(fairsum, mirror, tmp_path):
     out = tmp_path / "out"
     assert "SHA-256" in fairsum("data", "fashion-mnist", "--out", out, "--mirror", mirror[1]).err
     assert fairsum("data", "fashion-mnist", "--out", out, "--from", mirror[0]).code == 0
-    rows = read_rows(out / "test.npz", load_plan(out / "plan.toml"), Observer())
+    rows = read_rows(out / "test.npz", read_plan(out / "plan.toml").plan, Observer())
     assert rows.labels.tolist() == [9, 0, 6]
     assert rows.inputs.ravel() == pytest.approx(pixels / 255)
     (mirror[0] / labels.name).write_bytes(gzip.compress(b"\0\0\x08\x01\0\0\0\x03\x09"))
@@ -126,7 +126,7 @@ def test_acs_employment_is_built_from_a_pums_file(fairsum, tmp_path):
     )
     assert fairsum("data", "acs-employment", "--from", pums, "--out", out).code == 0
     assert "X1" not in (out / "acs-employment.csv").read_text()
-    plan = load_plan(out / "plan.toml")
+    plan = read_plan(out / "plan.toml").plan
     groups = read_rows(out / "acs-employment.csv", plan, Observer()).groups
     assert [tuple(plan.groups[g].values()) for g in groups] == [
         ("Black", "yes"),

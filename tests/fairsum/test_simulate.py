@@ -69,11 +69,11 @@ def test_a_test_file_replaces_the_hold_out(fairsum, simulate, tmp_path):
     assert show(fairsum, tmp_path / "held")["overall"]["count"] == pytest.approx(140, abs=30)
     summary = show(fairsum, tmp_path / "given")
     assert (summary["rounds"], summary["privacy"], summary["overall"]["count"]) == (4, None, 150)
-    assert list(summary["groups"][0]) == [
+    assert set(summary["groups"][0]) >= {
         *("group", "count", "risk", "accuracy"),
         *("selection_rate", "true_positive_rate", "false_positive_rate"),
         *("auc", "calibration_error", "tail_share"),
-    ]
+    }
 
 
 @pytest.mark.parametrize(

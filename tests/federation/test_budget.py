@@ -112,6 +112,7 @@ def test_plan_check_states_the_guarantee_and_refuses_too_many_honest_sites(fairs
     assert "If all other sites collude" in text
     assert " 750 ±" in text
     assert "it can be at most 5" in fairsum("plan", "check", plan, "--sites", 6).err
+    assert "at least 3 sites" in fairsum("plan", "check", plan, "--sites", 2).err
 
 
 def test_a_private_simulation_states_its_guarantee_and_no_seed_fixes_its_noise(fairsum, files):

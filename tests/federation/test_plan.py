@@ -1,7 +1,7 @@
 import pytest
 
+from fairsum.plans import read_plan
 from federation.columns import spelling_key
-from federation.plan import load_plan
 from federation.schedule import Schedule
 from tests.support import study
 
@@ -60,7 +60,7 @@ def test_a_bad_plan_gets_a_message_that_names_the_key(fairsum, tmp_path, old, ne
 def test_a_plan_saved_on_windows_reads_the_same(tmp_path):
     path = tmp_path / "plan.toml"
     path.write_bytes(study.PLAN.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert load_plan(path).model_dump() == study.plan().model_dump()
+    assert read_plan(path).plan.model_dump() == study.plan().model_dump()
 
 
 @pytest.mark.parametrize(

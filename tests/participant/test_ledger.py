@@ -138,6 +138,31 @@ def test_a_run_needs_its_charge_and_a_cap_that_still_allows_it(sites):
     assert "no charge for this study" in sites.fairsum("participant", "run", sites.homes[1]).err
 
 
+def test_a_lost_charge_frees_no_budget(sites):
+    sites.approve(0)
+    next((sites.homes[0] / "ledger").glob("*.charge")).unlink()
+    assert "cannot tell what remains" in sites.approve(0, another(sites, "second.json")).err
+
+
+def test_moving_the_run_folder_admits_no_second_agent(sites):
+    sites.approve(0)
+    with Home(sites.homes[0]).holding(sites.proposal) as folder:
+        folder.path.rename(sites.folder / "moved")
+        outcome = sites.fairsum("participant", "run", sites.homes[0], sites.proposal_file)
+    assert "Another Fairsum process" in outcome.err
+
+
+def test_no_refusal_tells_whether_a_site_has_more_rows_than_the_plan_expects(sites):
+    assert (
+        sites.approve(0, another(sites, "few.json", private.PLAN + "max_records = 5\n")).code == 0
+    )
+
+
+def test_a_site_can_cap_the_epsilon_under_collusion(sites):
+    (sites.homes[0] / "policy.toml").write_text("max_epsilon_if_others_collude = 5\n")
+    assert "max_epsilon_if_others_collude is 5" in sites.approve(0).err
+
+
 def test_killing_a_site_costs_no_budget_and_the_spent_epsilon_never_falls(fairsum, tmp_path):
     with Deployment(fairsum, tmp_path, private.PLAN.replace("rounds = 4", "rounds = 60")) as sites:
         sites.approve_all()

@@ -10,7 +10,7 @@ from federation.schedule import Stage
 from participant.ledger import MemoryAccount
 from secagg.errors import ProtocolError
 from tests.support import private, study
-from tests.support.federation import Federation, altering, change_model
+from tests.support.federation import Federation, altering
 
 
 class CrashError(Exception):
@@ -116,6 +116,12 @@ def test_a_crash_around_the_ledger_write_releases_nothing_uncharged(
     assert account.vector == b""
 
 
+def change_weights(broadcast):
+    query = pb.Query.FromString(broadcast.query)
+    query.arrays[-1].data = np.array([1e6, 0.0]).tobytes()
+    broadcast.query = query.SerializeToString()
+
+
 def test_a_repeated_query_gets_the_same_noise_whatever_it_holds(tmp_path, monkeypatch):
     federation = Federation(tmp_path, private.plan())
     account, sent = tapped(federation, monkeypatch)
@@ -123,7 +129,7 @@ def test_a_repeated_query_gets_the_same_noise_whatever_it_holds(tmp_path, monkey
     federation.transport.deliver_one()
     assert len(sent) == 4
     for _ in range(3):
-        federation.transport.downward = altering("broadcast", change_model)
+        federation.transport.downward = altering("broadcast", change_weights)
         federation.restart_coordinator()
         while federation.coordinator.waiting_for() != ["site-1", "site-2"] or not (
             federation.sites[0]._sent

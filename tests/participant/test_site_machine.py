@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from federation import relay
 from federation.generated import wire_pb2 as pb
 from federation.log_records import Interruption
+from federation.verifier import verify_log
 from participant.machine import Site
 from participant.store import MemoryStore
 from secagg.errors import ProtocolError
@@ -216,3 +217,73 @@ def test_arbitrary_bytes_are_a_protocol_error(idle, tag, body):
     site = idle._site(0)
     with pytest.raises(ProtocolError):
         site.receive(tag + bytes([len(body)]) + body if tag else b"\xff" + body + b"\xff")
+
+
+def until_the_end(federation):
+    """Stop when the log has its end record, and no site has seen that yet."""
+    federation.connect()
+    while not federation.coordinator.ended:
+        federation.transport.deliver_one()
+
+
+def test_a_run_is_unfinished_until_every_site_has_co_signed(tmp_path):
+    federation = Federation(tmp_path)
+    until_the_end(federation)
+    federation.intercept()
+    federation.transport.drain()
+    assert (federation.opened().status, federation.coordinator.waiting_for()) == (
+        "unfinished",
+        ["site-0"],
+    )
+    federation.sites[1] = federation._site(1)
+    federation.restart_coordinator()
+    federation.transport.drain()
+    assert federation.opened().status == "complete"
+    assert all(site.log.head == federation.run.log.head for site in federation.sites)
+    assert all(store.model_file == federation.folder.model_bytes() for store in federation.stores)
+
+
+def test_site_co_signs_one_end_only_even_if_it_loses_its_log(tmp_path):
+    federation = Federation(tmp_path)
+    until_the_end(federation)
+    lines = list(federation.folder.log_lines())
+    federation.transport.deliver_one()
+    other = verify_log(federation.proposal, lines[:-1])
+    ending = federation.run.log.end.model_copy(update={"stopped": "another story"})
+    log = pb.LogExcerpt(lines=[*lines[:-1], other.write(ending, federation.hub.key)])
+    outcome = pb.Outcome(log=log, model_file=federation.folder.model_bytes())
+    federation.stores[0].lines = []
+    with pytest.raises(ProtocolError, match="co-sign another log"):
+        federation._site(0).receive(pb.CoordinatorMessage(outcome=outcome).SerializeToString())
+
+
+def test_site_checks_the_other_sites_signatures_on_an_evaluation(tmp_path, monkeypatch):
+    federation = Federation(tmp_path)
+    forge = altering(
+        "contribution", lambda c: setattr(c, "signature", bytes(64)), (1,), pb.SiteMessage
+    )
+    federation.advance_to(6)
+    federation.transport.upward = forge
+    with monkeypatch.context() as lax:
+        lax.setattr("federation.attestation.is_signed", lambda *_: True)
+        while not federation.coordinator.ended:
+            federation.transport.deliver_one()
+    with pytest.raises(ProtocolError, match="lacks the signature of 'site-1'"):
+        federation.transport.deliver_one()
+
+
+def test_site_refuses_a_round_on_another_model_than_the_log_names(tmp_path):
+    federation = Federation(tmp_path)
+    federation.advance_to(3)
+    federation.transport.downward = altering("broadcast", change_model, (0, 1, 2))
+    with pytest.raises(ProtocolError, match="for round 2 it sent another model"):
+        federation.transport.drain()
+
+
+def test_a_wrong_co_signature_is_turned_away(tmp_path):
+    federation = Federation(tmp_path)
+    until_the_end(federation)
+    wrong = pb.SiteMessage(co_signature=pb.CoSignature(signature=bytes(64))).SerializeToString()
+    (delivery,) = federation.coordinator.receive(0, wrong)
+    assert delivery.closes
+    assert "site-0" in federation.coordinator.waiting_for()

@@ -15,7 +15,8 @@ from tests.support import study
 
 
 class Federation:
-    def __init__(self, folder, plan=None, data=None):
+    def __init__(self, folder, plan=None, data=None, model_file=None):
+        self.model_file = model_file
         self.plan = plan or study.plan()
         self.data = data or study.three_sites(self.plan)
         self.hub = new_coordinator("localhost")
@@ -29,7 +30,7 @@ class Federation:
         )
 
     def _coordinator(self):
-        self.run = Run(self.folder, self.proposal, self.hub.key, Observer())
+        self.run = Run(self.folder, self.proposal, self.hub.key, Observer(), self.model_file)
         return Coordinator(self.run, Observer())
 
     def _site(self, n):

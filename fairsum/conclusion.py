@@ -1,0 +1,17 @@
+"""What every command that ends a run does last."""
+
+from pathlib import Path
+
+from fairsum.report import write_report
+from fairsum.runs import open_run
+from fairsum.tables import print_evaluation
+from fairsum.terminal import result
+
+
+def conclude(folder: Path, *, tables: bool = True) -> None:
+    run = open_run(folder)
+    write_report([run], run.folder.report_file)
+    run.require_complete()
+    if tables:
+        print_evaluation(run, full=False)
+    result(f"Report: {run.folder.report_file}\nRun: {folder}")

@@ -1,0 +1,61 @@
+"""Reading a plan file, with the earlier run that an `evaluate` plan may name."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairness.methods.evaluate import TrainedModel
+from fairsum.runs import open_run
+from federation.columns import Columns
+from federation.errors import InputError
+from federation.plan import Plan, parse_toml, plan_from
+
+
+@dataclass(frozen=True)
+class LoadedPlan:
+    """`model_file` is the trained model that the plan evaluates, if it does."""
+
+    plan: Plan
+    model_file: bytes | None = None
+
+
+def read_plan(path: Path, seed: int | None = None) -> LoadedPlan:
+    document, source = parse_toml(path, "plan"), f"the plan {path}"
+    if seed is not None:
+        document["seed"] = seed
+    method = document.get("method")
+    if isinstance(method, dict) and method.get("name") == "evaluate":
+        if "trained" in method or not isinstance(method.get("run", ""), str):
+            raise InputError(f'Cannot use {source}: name a trained model as run = "FOLDER".')
+        if "run" in method:
+            return _with_run(document, path.parent / method.pop("run"), source)
+    return LoadedPlan(plan_from(document, source))
+
+
+def _with_run(document: dict[str, Any], folder: Path, source: str) -> LoadedPlan:
+    """What the plan leaves out of `[data]` comes from the run, as does its `[model]`."""
+    run = open_run(folder)
+    trained, end = run.proposal.plan, run.log.end
+    if run.model() is None or end is None or end.model is None or end.model_file_sha256 is None:
+        raise InputError(f"Cannot use {source}: the run in {folder} has no model.")
+    inherited = trained.model_dump(mode="json", exclude_none=True)
+    pinned = TrainedModel(
+        proposal=run.proposal.digest.hex(), model=end.model, model_file_sha256=end.model_file_sha256
+    )
+    document["method"] = {"loss": trained.method.loss, **document["method"], "trained": pinned}
+    document.setdefault("model", inherited["model"])
+    if isinstance(data := document.get("data", {}), dict):
+        document["data"] = inherited["data"] | data
+    plan = plan_from(document, source)
+    if (plan.model, _encoding(plan.data)) != (trained.model, _encoding(trained.data)):
+        raise InputError(
+            f"Cannot use {source}: its model, features or label differ from those of the run in "
+            f"{folder}. Leave them out, or change only their spellings."
+        )
+    return LoadedPlan(plan, run.folder.model_bytes())
+
+
+def _encoding(data: Columns) -> object:
+    features = data.features.items()
+    inputs = [(name, f.names, f.range, f.transform, f.shape) for name, f in features]
+    return inputs, data.label_axis

@@ -1,0 +1,44 @@
+"""report.html: one self-contained page, without scripts, about one run or several."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fairsum import __version__
+from fairsum.report.grids import grids
+from fairsum.report.subjects import MOST_RUNS, differences, subjects
+from fairsum.runs import OpenedRun
+from federation.errors import InputError
+from federation.storage import write_file
+
+_MARK = b'<meta name="generator" content="Fairsum'
+
+
+def render(runs: Sequence[OpenedRun]) -> str:
+    if len(runs) > MOST_RUNS:
+        raise InputError(f"A report compares at most {MOST_RUNS} runs, not {len(runs)}.")
+    for run in runs:
+        if run.log.end is not None:
+            run.model()
+    templates = Environment(
+        loader=PackageLoader(__name__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    shown = subjects(runs)
+    return templates.get_template("page.html").render(
+        runs=shown, grids=grids(shown), differences=differences(shown), version=__version__
+    )
+
+
+def write_report(runs: Sequence[OpenedRun], out: Path) -> None:
+    if out.exists() and out not in [run.folder.report_file for run in runs]:
+        with out.open("rb") as file:
+            if (start := file.read(1000)) and _MARK not in start:
+                raise InputError(f"{out} exists and is not a Fairsum report. Name another file.")
+    page = render(runs).encode()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_file(out, page)

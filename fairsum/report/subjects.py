@@ -1,0 +1,120 @@
+"""A run as the page shows it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fairness.figures import Figures, GroupFigures
+from fairness.private.evaluation import PrivateEvaluation
+from fairsum.entries import Entry, entry, rows_of, tables_of
+from fairsum.report import findings
+from fairsum.report.charts import Chart, chart, highest_of
+from fairsum.runs import OpenedRun
+from federation.plan import Plan, group_name
+from federation.schedule import Stage
+from participant.briefing import describe_task
+
+MOST_RUNS = 8  # as many as the page has colours that stay apart
+
+
+@dataclass(frozen=True)
+class TailRow:
+    name: str
+    of_records: float
+    of_tail: Entry
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`highest_risk` is shared by all runs of a page, so that their charts have one scale."""
+
+    run: OpenedRun
+    title: str
+    number: int
+    highest_risk: float
+
+    @property
+    def plan(self) -> Plan:
+        return self.run.proposal.plan
+
+    @property
+    def task(self) -> str:
+        return describe_task(self.plan)
+
+    @property
+    def figures(self) -> Figures | None:
+        return self.run.log.last_evaluation.figures if self.run.log.last_evaluation else None
+
+    @cached_property
+    def tables(self) -> dict[tuple[str, ...], list[GroupFigures]]:
+        return tables_of(self.figures) if self.figures else {}
+
+    def overall(self, name: str) -> Entry:
+        return entry(self.plan, self.tables[()][0], name)
+
+    @property
+    def gaps(self) -> list[findings.Gap]:
+        return findings.clearest_gaps(self.plan, self.tables)
+
+    @property
+    def marks(self) -> list[str]:
+        return findings.against_marks(self.plan, self.tables)
+
+    @property
+    def with_withheld(self) -> int:
+        """How many groups have a count or a rate withheld."""
+        names = ("count", "accuracy", "false_positive_rate", "false_negative_rate")
+        rows = rows_of(self.figures) if self.figures else ()
+        return sum(any(entry(self.plan, r, n).absence == "withheld" for n in names) for r in rows)
+
+    @property
+    def risk_chart(self) -> Chart | None:
+        return chart(self.run.history.risks, self.plan, self.run.history.risks, self.highest_risk)
+
+    @property
+    def weight_chart(self) -> Chart | None:
+        history = self.run.history
+        return chart(history.weights, self.plan, history.risks, highest_of([history.weights]))
+
+    @property
+    def tail_rows(self) -> list[TailRow]:
+        """By each attribute, and by training group."""
+        everyone, trained = self.overall("count").value, set(self.plan.group_columns)
+        return [
+            TailRow(
+                group_name(row.group), row.count / everyone, entry(self.plan, row, "tail_share")
+            )
+            for names, rows in self.tables.items()
+            for row in rows
+            if everyone and row.count and names and (len(names) == 1 or set(names) == trained)
+        ]
+
+    @property
+    def loss_cap(self) -> float | None:
+        evaluation = self.run.proposal.schedule.computations[Stage.EVALUATION]
+        return evaluation.loss_cap if isinstance(evaluation, PrivateEvaluation) else None
+
+
+def subjects(runs: Sequence[OpenedRun]) -> list[Subject]:
+    """A run goes by its plan's name, or by its folder's if plans share one."""
+    titles = [run.proposal.plan.name for run in runs]
+    if len(set(titles)) < len(titles):
+        titles = [run.folder.path.resolve().name for run in runs]
+    repeats, highest = Counter(titles), highest_of([run.history.risks for run in runs])
+    return [
+        Subject(run, title if repeats[title] == 1 else f"{title} ({number + 1})", number, highest)
+        for number, (run, title) in enumerate(zip(runs, titles, strict=True))
+    ]
+
+
+def differences(shown: Sequence[Subject]) -> list[str]:
+    """What makes these runs' figures less than comparable."""
+    exact = [each for each in shown if each.figures and not each.plan.privacy]
+    traits: dict[str, set[object]] = {
+        "predict different labels": {each.plan.data.label_axis for each in shown},
+        "measure risk by different losses": {each.plan.method.loss for each in shown},
+        "were tested on different numbers of records": {s.overall("count").value for s in exact},
+        "do not all have noise and capped losses": {each.plan.privacy is None for each in shown},
+    }
+    return [trait for trait, values in traits.items() if len(values) > 1]
