@@ -42,8 +42,7 @@ class _Row:
 
 
 class _Publisher:
-    def __init__(self, tally: Tally, min_cell: int, coarse: bool) -> None:
-        self._coarse = coarse
+    def __init__(self, tally: Tally, min_cell: int) -> None:
         self._tally, self._min_cell, self._axes = tally, min_cell, tally.tables.axes
         self._label, self._counts = len(self._axes) - 1, tally.judged()
         self._binary = len(tally.tables.label.values) == 2
@@ -52,7 +51,7 @@ class _Publisher:
         self._fewest = 2 * min_cell - 1
         self._parts = [self._merged(axis) for axis in range(self._label)]
         self._parts.append([[value] for value in range(len(tally.tables.label.values))])
-        self._counted: list[_Row] = []
+        self._with_risk: list[_Row] = []
         self._published: list[Array] = []
 
     def _merged(self, axis: int) -> list[list[int]]:
@@ -74,8 +73,7 @@ class _Publisher:
         ordered = [row for _, row in sorted(sized, key=lambda pair: -pair[0])]
         for row in [row for row in ordered if self._publish_count(row)]:
             self._publish_rates(row)
-            if self._coarse and "accuracy" not in row.estimates:
-                del row.estimates["risk"]
+            self._publish_risk(row)
             self._publish_scores(row)
         if axes and self._label not in axes:
             _add_impact_ratios(rows)
@@ -98,9 +96,8 @@ class _Publisher:
         count, held = self._tally.count(row.members), self._counts[row.members].any()
         if (held and count.value < self._min_cell) or not self._disclosure.admit([row.members]):
             return False
-        row.estimates |= {"count": count, "risk": self._tally.risk(row.members)}
+        row.estimates["count"] = count
         if held:
-            self._counted.append(row)
             self._published.append(row.members)
         return True
 
@@ -130,6 +127,20 @@ class _Publisher:
             found = row.estimates["true_positive_rate"]
             row.estimates["false_negative_rate"] = found and found.complement
 
+    def _publish_risk(self, row: _Row) -> None:
+        """A mean of a few distinct losses can be solved for how many records have each."""
+        if self._tally.has_few_losses(row.members):
+            labels = (self._mask({self._label: [n]}) for n in range(self._counts.shape[-2]))
+            right = self._mask({self._label + 1: [1]})
+            cells = [row.members & label & side for label in labels for side in (right, ~right)]
+            rates = {"true_positive_rate", "false_positive_rate"} if self._binary else {"accuracy"}
+            if not (rates <= row.estimates.keys() and self._disclosure.admit(cells)):
+                return
+            self._published += cells
+        row.estimates["risk"] = self._tally.risk(row.members)
+        if row.estimates["risk"]:
+            self._with_risk.append(row)
+
     def _publish_scores(self, row: _Row) -> None:
         """These rest on the group's count of each label, so they need both error rates shown."""
         rates = [row.estimates.get(f"{n}_positive_rate", "withheld") for n in ("true", "false")]
@@ -155,7 +166,7 @@ class _Publisher:
         rule = Disclosure(np.stack([self._counts - inside, inside], axis=-1), self._min_cell)
         for known in self._published:
             rule.admit([np.stack([known, known], axis=-1)], regardless=True)  # it is out already
-        for row in self._counted:
+        for row in self._with_risk:
             if rule.admit([np.stack([np.zeros_like(row.members), row.members], axis=-1)]):
                 part = in_tail[row.members[..., 0]].sum() / in_tail.sum()
                 row.figures["tail_share"] = round(float(part), _SHARE_DIGITS)
@@ -180,12 +191,9 @@ def _published(rows: Sequence[_Row]) -> list[GroupFigures]:
     return [row.published() for row in rows]
 
 
-def figures(tally: Tally, min_cell: int, tail: float, *, coarse: bool = False) -> Figures:
-    """Overall, by training group, by attribute, by each pair of attributes and by all.
-
-    If scores may be `coarse`, such as 0 or 1, a loss counts the errors, and is withheld with them.
-    """
-    tables, training = _Publisher(tally, min_cell, coarse), tally.tables.training
+def figures(tally: Tally, min_cell: int, tail: float) -> Figures:
+    """Overall, by training group, by attribute, by each pair of attributes and by all."""
+    tables, training = _Publisher(tally, min_cell), tally.tables.training
     names = [attribute.name for attribute in tally.tables.attributes]
     overall = tables.table([])
     trained = tables.table(training) if training else []

@@ -13,6 +13,7 @@ from fairness.fields import Array, Arrays
 from fairness.figures import Tables
 from fairness.intervals import Estimate
 
+_FEW_BINS = 12
 _DIGITS = 4  # of figures from histograms, which are estimates
 
 
@@ -40,6 +41,10 @@ class Tally(ABC):
 
     @abstractmethod
     def cvar(self, share: float) -> float | None: ...
+
+    def has_few_losses(self, members: Array) -> bool:
+        """Whether the records may share so few losses that their mean would count each."""
+        return False
 
     def ranking(self, members: Array) -> dict[str, float]:
         """The figures that need a histogram of each group's scores."""
@@ -77,6 +82,10 @@ class ExactTally(Tally):
             return None
         mean, square = (float(self._sums[n][cells].sum()) / size for n in ("loss", "loss_squares"))
         return intervals.around(mean, (square - mean**2) / max(size - 1, 1)).within(0, np.inf)
+
+    def has_few_losses(self, members: Array) -> bool:
+        bins = int(self._loss_counts[members[..., 0]].any(axis=0).sum())
+        return 0 < bins <= _FEW_BINS
 
     def _scores(self, members: Array) -> tuple[Array, Array]:
         cells = members[..., 0, 0].reshape(-1)

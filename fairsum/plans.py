@@ -9,6 +9,7 @@ from fairsum.runs import open_run
 from federation.columns import Columns
 from federation.errors import InputError
 from federation.plan import Plan, parse_toml, plan_from
+from federation.verifier import verify_sealed
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ def _with_run(document: dict[str, Any], folder: Path, source: str) -> LoadedPlan
     trained, end = run.proposal.plan, run.log.end
     if run.model() is None or end is None or end.model is None or end.model_file_sha256 is None:
         raise InputError(f"Cannot use {source}: the run in {folder} has no model.")
+    verify_sealed(run.log)
     inherited = trained.model_dump(mode="json", exclude_none=True)
     pinned = TrainedModel(
         proposal=run.proposal.digest.hex(), model=end.model, model_file_sha256=end.model_file_sha256

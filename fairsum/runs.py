@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fairness.figures import UNKNOWN
 from fairness.problem import Model
 from fairsum.history import History
 from federation.audit_log import AuditLog
@@ -70,9 +71,25 @@ class OpenedRun:
                 f"{'; '.join(map(group_name, lost))}. Raise epsilon, add records, or use broader "
                 "groups."
             )
+        hidden = {
+            name: None
+            for row in self.evaluation().figures.groups
+            for name, value in row.group.items()
+            if len(row.group) == 1 and value != UNKNOWN and row.count != 0
+            if row.selection_rate is None and self._has_ratios(name)
+        }
+        if hidden:
+            found.append(
+                f"Impact ratios by {', '.join(hidden)} are against the highest published selection "
+                "rate. Another group's is not published, so the true ratios may be lower."
+            )
         if self.log.saturated:
             found.append(f"{self.log.saturated:,} values were clipped to their bounds in this run.")
         return found
+
+    def _has_ratios(self, attribute: str) -> bool:
+        rows = self.evaluation().figures.groups
+        return any(list(row.group) == [attribute] and row.impact_ratio for row in rows)
 
     @property
     def worst_group_risk(self) -> float | None:

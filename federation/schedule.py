@@ -145,8 +145,7 @@ class Schedule:
         evaluation, settings = self.computations[Stage.EVALUATION], self._plan.evaluation
         assert isinstance(evaluation, Evaluation)
         tally = evaluation.tally(aggregate, self.deviations[Stage.EVALUATION])
-        tail, scored = settings.tail or self._plan.method.tail, self._plan.score is not None
-        return metrics.figures(tally, settings.min_cell, tail, coarse=scored)
+        return metrics.figures(tally, settings.min_cell, settings.tail or self._plan.method.tail)
 
     def __len__(self) -> int:
         return self.first_round + self._plan.method.rounds + self._plan.evaluations

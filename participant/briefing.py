@@ -17,15 +17,15 @@ def describe_task(plan: Plan) -> str:
     label = plan.data.label_axis.name
     if score := plan.score:
         return (
-            f"No training. The score {score.column} ({score.low:g} to {score.high:g}, positive "
-            f"from {score.threshold:g} up) is checked against {label}."
+            f"The score {score.column} ({score.low:g} to {score.high:g}, positive from "
+            f"{score.threshold:g} up) is checked against {label}. Nothing is trained."
         )
     assert plan.model is not None
     layers = f" with hidden layers of {plan.model.hidden}" if plan.model.hidden else ""
     model = f"a model ({plan.model.kind}{layers}, {plan.problem.parameters:,} parameters)"
     if plan.trained:
         origin = fingerprint(bytes.fromhex(plan.trained.proposal))
-        return f"No training. It checks {model} against {label}, from the proposal {origin}."
+        return f"It checks {model} from the run of proposal {origin} against {label}."
     return f"{plan.method.rounds} rounds of {plan.method.name} train {model} to predict {label}."
 
 

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from fairness.computation import Population, Query
 from fairness.site_data import SiteData
 from federation import attestation, relay, wire
-from federation.errors import RunError, VerificationError
+from federation.errors import InputError, RunError, VerificationError
 from federation.generated import wire_pb2 as pb
 from federation.log_records import Record
 from federation.model_file import model_digest
@@ -51,11 +51,13 @@ class _Sent:
 
 
 class Site:
+    """Without `data`, it can only finish a run whose last sum it has answered."""
+
     def __init__(
         self,
         proposal: Proposal,
         key: Ed25519PrivateKey,
-        data: SiteData,
+        data: SiteData | None,
         store: SiteStore,
         observer: Observer,
     ) -> None:
@@ -161,6 +163,8 @@ class Site:
         return reply
 
     def _compute(self, step: Step, query: Query, query_digest: bytes) -> Vector:
+        if self._data is None:
+            raise InputError(f"The coordinator asks for {step} again. Restore the approved data.")
         # Stored before anything is computed, so that a restart cannot earn a second question.
         self._answered = Answered.of(step.index, query_digest, query)
         self._store.save_answered(self._answered)

@@ -1,6 +1,7 @@
 """`fairsum participant run`: from an approval to the site's own finished run folder."""
 
 from federation.audit_log import AuditLog
+from federation.errors import InputError
 from federation.observer import Observer
 from federation.proposal import Proposal
 from federation.verifier import verify_log
@@ -19,7 +20,14 @@ def participate(home: Home, proposal: Proposal, device: str, observer: Observer)
         log = verify_log(proposal, folder.log_lines())
         if log.sealed:
             return log
-        data = on_device(home.approved_data(proposal, approval), device)
+        data = None
+        try:
+            data = on_device(home.approved_data(proposal, approval), device)
+        except InputError:
+            # Co-signing needs no data, and a refreshed export should not hold up everyone's log.
+            answered = folder.answered()
+            if log.end is None and not (answered and answered.step == len(proposal.schedule) - 1):
+                raise
         site = Site(proposal, home.identity.key, data, folder, observer)
         take_part(site, home.identity, proposal, observer)
         return site.log

@@ -20,7 +20,7 @@ class Side:
 
     @property
     def low(self) -> float:
-        return self.figure.low or 0.0
+        return (self.figure.value if self.figure.low is None else self.figure.low) or 0.0
 
     @property
     def high(self) -> float:
@@ -32,8 +32,6 @@ class Side:
 class Gap:
     """Between two groups of one table."""
 
-    title: str
-    meaning: str
     higher: Side
     lower: Side
 
@@ -62,8 +60,8 @@ def _sides(plan: Plan, rows: Sequence[GroupFigures], name: str) -> list[Side]:
     return [side for side in sides if side.figure.value is not None]
 
 
-def clearest_gaps(plan: Plan, tables: Tables) -> list[Gap]:
-    """For each question, the two groups whose intervals lie furthest apart.
+def clearest_gaps(plan: Plan, tables: Tables) -> list[tuple[str, str, Gap | None]]:
+    """Each question, its meaning, and the two groups whose intervals lie furthest apart.
 
     That keeps a small group's chance figure from heading the page. A table with the label only
     counts for risk: its rates would compare unlike things.
@@ -75,19 +73,18 @@ def clearest_gaps(plan: Plan, tables: Tables) -> list[Gap]:
             if plan.data.label_axis.name in names and name not in ("risk", "accuracy"):
                 continue
             sides = _sides(plan, [r for r in rows if UNKNOWN not in r.group.values()], name)
-            gaps += _widest(title, meaning, sides)
-        if gaps:
-            found.append(max(gaps, key=lambda gap: gap.margin))
+            gaps += _widest(sides)
+        found.append((title, meaning, max(gaps, key=lambda gap: gap.margin, default=None)))
     return found
 
 
-def _widest(title: str, meaning: str, sides: Sequence[Side]) -> list[Gap]:
+def _widest(sides: Sequence[Side]) -> list[Gap]:
     if len(sides) < 2:
         return []
     one = max(sides, key=lambda side: side.low)
     other = min((side for side in sides if side is not one), key=lambda side: side.high)
     lower, higher = sorted((one, other), key=lambda side: side.figure.value or 0.0)
-    return [Gap(title, meaning, higher, lower)]
+    return [Gap(higher, lower)]
 
 
 def against_marks(plan: Plan, tables: Tables) -> list[str]:
@@ -112,4 +109,6 @@ def against_marks(plan: Plan, tables: Tables) -> list[str]:
             f"{len(sides)}{f': {named}{more}' if beyond else ''}. Groups whose interval spans the "
             f"mark: {unsure}. Groups without the figure: {lacking}."
         )
+        if lacking and name == "impact_ratio":
+            lines[-1] += " One of them may be selected most, and then the true ratios are lower."
     return lines

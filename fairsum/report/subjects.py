@@ -39,6 +39,21 @@ class Subject:
         return self.run.proposal.plan
 
     @property
+    def colour(self) -> int:
+        """Not the first two, which the charts give to groups."""
+        return (self.number + 2) % MOST_RUNS
+
+    @property
+    def opening(self) -> str:
+        plan, label = self.plan, self.plan.data.label_axis.name
+        if plan.score:
+            return (
+                f"The score {plan.score.column} predicts {label} from {plan.score.threshold:g} up."
+            )
+        origin = f"{plan.method.name} model" if plan.trains else "model from an earlier run"
+        return f"This {origin} predicts {label}."
+
+    @property
     def task(self) -> str:
         return describe_task(self.plan)
 
@@ -54,7 +69,7 @@ class Subject:
         return entry(self.plan, self.tables[()][0], name)
 
     @property
-    def gaps(self) -> list[findings.Gap]:
+    def gaps(self) -> list[tuple[str, str, findings.Gap | None]]:
         return findings.clearest_gaps(self.plan, self.tables)
 
     @property

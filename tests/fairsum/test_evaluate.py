@@ -109,6 +109,42 @@ def test_the_risk_of_a_yes_or_no_score_does_not_count_a_few_errors(evaluate):
     assert (shown["overall"]["count"], shown["overall"]["risk"], shown["cvar"]) == (400, None, None)
 
 
+def rows_with(cells, scores, sex):
+    """The cells are true negatives, false positives, false negatives and true positives."""
+    kinds = [{"ill": ill, "dose": score} for ill in ("no", "yes") for score in scores]
+    return [
+        kind | {"sex": sex} for kind, count in zip(kinds, cells, strict=True) for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize("scores", [("0", "50"), ("1.3", "37.1")])
+def test_no_mean_of_a_few_losses_is_shown_where_it_would_count_a_small_cell(evaluate, scores):
+    rows = rows_with((800, 30, 30, 740), scores, "M") + rows_with((200, 2, 30, 195), scores, "F")
+    for row in evaluate(SCORED, rows).shown["groups"]:
+        assert (row["false_positive_rate"], row["risk"], row["tail_share"]) == (None, None, None)
+        assert row["false_negative_rate"] is not None
+
+
+def test_ratios_come_with_a_warning_if_the_highest_rate_may_be_withheld(evaluate, tmp_path):
+    plan = SCORED.replace('Male = ["M"]', 'Male = ["M"], X = ["X"], Y = ["Y"]')
+    cells = {
+        "F": (5, 200, 4, 400),
+        "M": (200, 100, 100, 100),
+        "X": (210, 90, 100, 100),
+        "Y": (25,) * 4,
+    }
+    rows = [row for sex, each in cells.items() for row in rows_with(each, ("0", "50"), sex)]
+    shown = evaluate(plan + "[evaluation]\nmin_impact_ratio = 0.8\n", rows).shown
+    assert "true ratios may be lower" in " ".join(shown["warnings"])
+    assert "then the true ratios are lower" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_a_run_that_the_sites_have_not_co_signed_is_not_evaluated(evaluate, trained):
+    log = trained / "audit.jsonl"
+    log.write_bytes(b"".join(log.read_bytes().splitlines(keepends=True)[:-1]))
+    assert "have not co-signed" in evaluate(OF_A_RUN, study.records(100)).err
+
+
 def test_a_private_evaluation_gets_the_whole_budget_and_has_noise(evaluate, tmp_path):
     shown = evaluate(SCORED + "[privacy]\nepsilon = 1\ndelta = 1e-5\n", study.records(3000)).shown
     noise = json.loads((tmp_path / "run" / "proposal.json").read_text())["noise"]

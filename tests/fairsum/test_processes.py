@@ -65,6 +65,7 @@ def test_demo_shows_fedminmax_serving_the_minority_that_fedavg_fails(fairsum, tm
         worst[method] = summary["worst_group_risk"]
         assert f"{worst[method]:.3f}" in demo.stdout
     assert worst["fedminmax"] < 0.6 * worst["fedavg"]
+    assert "fedavg beside fedminmax" in (tmp_path / "fairsum-demo" / "report.html").read_text()
 
 
 def test_names_are_printed_in_any_locale(files):

@@ -73,7 +73,7 @@ def test_the_summary_names_the_group_that_the_model_fails(simulate):
         simulate("run", plan.replace("rounds = 4", "rounds = 20"), rows) / "report.html"
     ).text
     assert re.search(
-        r"share missed\. [78]\d\.\d\d% sex: Female [12]\d\.\d\d% sex: Male The intervals do not",
+        r"share missed\. [78]\d\.\d\d% sex: Female [12]\d\.\d\d% sex: Male Their intervals do not",
         text,
     )
 
@@ -139,7 +139,7 @@ def test_several_runs_stand_side_by_side_with_what_sets_them_apart(fairsum, simu
     assert "plain beside noised" in text
     assert "these runs do not all have noise" in text
     assert "epsilon 4 and delta 1e-05" in text
-    assert "with every figure recomputed from the evidence" in text
+    assert "with every figure of its evaluations recomputed from the evidence" in text
 
 
 def test_a_report_needs_a_run_that_verifies_and_overwrites_only_a_report(fairsum, simulate):

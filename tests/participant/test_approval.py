@@ -4,8 +4,10 @@ from datetime import timedelta
 
 import pytest
 
+from federation.observer import Observer
 from federation.storage import locked
 from participant.home import Home
+from participant.service import participate
 from participant.store import Answered
 from tests.support import study
 from tests.support.deployment import Deployment
@@ -152,3 +154,14 @@ def test_keys_are_private_and_never_overwritten(fairsum, study_at):
 def test_a_home_of_the_wrong_role_is_named(fairsum, study_at):
     assert "home of a coordinator" in fairsum("participant", "run", study_at.hub).err
     assert "participant init" in fairsum("participant", "run", study_at.folder).err
+
+
+def test_a_site_whose_data_has_gone_can_still_co_sign(study_at, monkeypatch):
+    study_at.approve(0)
+    home, proposal, joined = Home(study_at.homes[0]), study_at.proposal, []
+    last = Answered(step=len(proposal.schedule) - 1, query="0" * 64)
+    home.run_folder(proposal.digest).save_answered(last)
+    study_at.data[0].unlink()
+    monkeypatch.setattr("participant.service.take_part", lambda site, *_: joined.append(site))
+    participate(home, proposal, "cpu", Observer())
+    assert len(joined) == 1
