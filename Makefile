@@ -13,7 +13,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/fairsum demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

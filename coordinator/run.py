@@ -6,13 +6,13 @@ a crash between the two, the checkpoint completes the log, so a round is recorde
 
 import itertools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from coordinator.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from coordinator.training import CannotContinueError, Training
+from coordinator.training import CannotContinueError, Learned, Training
 from fairness.problem import Model
 from fairness.settings import Settings
 from federation import documents, wire
@@ -28,6 +28,9 @@ from federation.schedule import Step
 from federation.verifier import verify_log
 from secagg.framing import sha256
 from secagg.layout import Aggregate
+
+_LAST_RECORDS = 8
+_PAGE_BYTES = 2**19
 
 
 class _Receipts(Settings):
@@ -58,7 +61,7 @@ class Run:
         self._training = Training(proposal, given)
         self._checkpoint_file = folder.path / "checkpoint.safetensors"
         self._receipts_file = folder.path / "receipts.json"
-        self._recent: deque[bytes] = deque(maxlen=64)
+        self._recent: deque[bytes] = deque(maxlen=2 * _LAST_RECORDS)
         self._checkpoint = Checkpoint()
         self.receipts: set[int] = set()
         folder.open_for(proposal)
@@ -94,6 +97,12 @@ class Run:
         return self._training.schedule[self._checkpoint.step]
 
     @property
+    def due(self) -> str:
+        if self.log.end is None:
+            return str(self.step)
+        return "the handover of the sealed log" if self.log.sealed else "the co-signatures"
+
+    @property
     def relayed(self) -> list[pb.Contribution]:
         return [pb.Contribution.FromString(each) for each in self._checkpoint.relayed]
 
@@ -109,28 +118,53 @@ class Run:
             lines = list(itertools.islice(self.folder.log_lines(), first, None))
         return pb.LogExcerpt(first_index=first, lines=lines)
 
+    def older_pages(self, first: int) -> Iterator[pb.LogExcerpt]:
+        """The log from `first` on, but for its last records, which go with the next message."""
+        page, size, end = pb.LogExcerpt(first_index=first), 0, self.log.length - _LAST_RECORDS
+        if end - first < _LAST_RECORDS:
+            return
+        for line in itertools.islice(self.folder.log_lines(), first, end):
+            if size > _PAGE_BYTES:
+                yield page
+                page, size = pb.LogExcerpt(first_index=page.first_index + len(page.lines)), 0
+            page.lines.append(line)
+            size += len(line)
+        yield page
+
     def record(self, record: Record) -> None:
         self._publish([record], [self.log.write(record, self._key)])
 
     def finish_step(
-        self, aggregate: Aggregate, signed: SignedSum, relayed: Sequence[pb.Contribution]
+        self,
+        aggregate: Aggregate,
+        signed: SignedSum,
+        cohort: list[str] | None,
+        relayed: Sequence[pb.Contribution],
     ) -> None:
         step, learned = self.step, self._checkpoint.learned
-        records: list[Record] = []
         try:
-            learned, record = self._training.advance(step, learned, aggregate, signed)
+            learned, record = self._training.advance(step, learned, aggregate, signed, cohort)
         except CannotContinueError as reason:
-            kept = None
-            if learned is not None and learned.last_good is not None:
-                kept = learned.model(learned.last_good)
-            records.append(self._end(kept, str(reason)))
-        else:
-            records.extend([record] if record else [])
-            if step.index == len(self._training.schedule) - 1:
-                records.append(self._end(self._training.output(learned), None))
+            self.stop(str(reason))
+            return
+        records: list[Record] = [record] if record else []
+        if step.index == len(self._training.schedule) - 1:
+            records.append(self._end(self._training.output(learned), None))
+        self._commit(learned, records, relayed)
+
+    def stop(self, reason: str) -> None:
+        """End the run early, with its last good model."""
+        learned, kept = self._checkpoint.learned, None
+        if learned is not None and learned.last_good is not None:
+            kept = learned.model(learned.last_good)
+        self._commit(learned, [self._end(kept, reason)], ())
+
+    def _commit(
+        self, learned: Learned | None, records: list[Record], relayed: Sequence[pb.Contribution]
+    ) -> None:
         lines = [self.log.write(record, self._key) for record in records]
         self._checkpoint = Checkpoint(
-            step=step.index + 1,
+            step=self._checkpoint.step + 1,
             learned=learned,
             relayed=tuple(each.SerializeToString() for each in relayed),
             log_length=self.log.length,
@@ -147,6 +181,7 @@ class Run:
 
     def _end(self, model: Model | None, stopped: str | None) -> End:
         if model is None:
+            self.folder.model_file.unlink(missing_ok=True)  # from an attempt that a crash cut short
             return End(stopped=stopped, model=None, model_file_sha256=None)
         file = self._given_file or encode_model(self.proposal.plan.problem, model)
         self.folder.save_model(file)

@@ -1,133 +1,122 @@
-"""The gRPC shell around the coordinator's state machine. There is no plaintext mode."""
+"""Runs the coordinator's state machine on the sites' streams, and keeps its clocks."""
 
+import math
 import queue
-import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import cast
+from datetime import UTC, datetime
 
-import grpc
-from cryptography import x509
-
-from coordinator.machine import Coordinator
-from federation import wire
-from federation.addresses import Address
-from federation.errors import RunError
-from federation.identity import Identity
+from coordinator import status
+from coordinator.machine import Coordinator, Delivery
+from coordinator.status import Status
+from coordinator.streams import Event, Listener, Stream
 from federation.observer import Observer
-from federation.proposal import Proposal
 
-_PATIENCE_SECONDS = 2.0  # before naming the sites that a round waits for
-_LINGER_SECONDS = 60.0  # for sites that have not fetched the outcome
-
-
-@dataclass(eq=False)
-class _Stream:
-    """One call of Join. None in the outbox ends it."""
-
-    site: int
-    outbox: queue.SimpleQueue[bytes | None] = field(default_factory=queue.SimpleQueue)
-    admitted: bool = False
+_TICK_SECONDS = 0.25
+_NOTICE_SECONDS = 2.0  # before naming the sites that a round waits for
+_LINGER_SECONDS = 60.0  # for sites that have not fetched the sealed log
 
 
 class Server:
-    """gRPC's threads only move bytes. The thread that calls `serve` runs the machine."""
+    """Only the thread that calls `serve` touches the machine."""
 
-    def __init__(self, identity: Identity, proposal: Proposal, listen: Address) -> None:
-        self._roster = {card.x509: site for site, card in enumerate(proposal.sites)}
-        # Bounded, so that fast sites wait in their own sockets. None is a stream's end.
-        self._inbox: queue.Queue[tuple[_Stream, bytes | None]] = queue.Queue(maxsize=8)
-        self._streams: dict[int, _Stream] = {}
-        self._stopping = threading.Event()
-        calls = 2 * len(proposal.sites) + 4
-        join: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_stream_rpc_method_handler(
-            self._join
-        )
-        self._server = grpc.server(
-            ThreadPoolExecutor(calls),
-            handlers=[grpc.method_handlers_generic_handler(wire.SERVICE, {wire.METHOD: join})],
-            options=[*wire.GRPC_OPTIONS, ("grpc.so_reuseport", 0)],
-            maximum_concurrent_rpcs=calls,
-        )
-        credentials = grpc.ssl_server_credentials(
-            [(identity.tls_key, identity.card.trust_root)],
-            root_certificates=b"".join(card.trust_root for card in proposal.sites),
-            require_client_auth=True,
-        )
-        try:
-            self._server.add_secure_port(str(listen), credentials)
-        except RuntimeError as error:
-            raise RunError(
-                f"Cannot listen on {listen}: the port is taken, or this machine does not have "
-                "that address. Free the port, or give --listen HOST:PORT."
-            ) from error
+    def __init__(self, listener: Listener, machine: Coordinator, observer: Observer) -> None:
+        self._listener, self._machine, self._observer = listener, machine, observer
+        self._plan, self._folder = machine.run.proposal.plan, machine.run.folder.path
+        self._streams: dict[int, Stream] = {}
+        self._turn, self._turn_began, self._since = -1, 0.0, ""
+        self._could_go_on_at = math.inf
+        self._shown: Status | None = None
 
-    def serve(self, machine: Coordinator, observer: Observer) -> None:
-        """Returns when every site has the outcome, or has had its time to fetch it."""
-        self._server.start()
+    def serve(self) -> None:
+        """Returns when every site has the sealed log, or has had its time to fetch it."""
+        machine, dropouts = self._machine, self._plan.aggregation.threshold
+        linger = self._plan.aggregation.patience_seconds if dropouts else _LINGER_SECONDS
+        self._listener.start()
         try:
-            last_event = time.monotonic()
+            last_event = last_tick = -math.inf
             while machine.waiting_for():
-                try:
-                    stream, data = self._inbox.get(timeout=_PATIENCE_SECONDS)
-                except queue.Empty:
-                    observer.waiting(machine.waiting_for())
-                    if machine.sealed and time.monotonic() - last_event > _LINGER_SECONDS:
-                        return
-                    continue
-                self._handle(machine, stream, data)
-                last_event = time.monotonic()
+                self._note_turn()
+                if time.monotonic() - last_tick >= _TICK_SECONDS:
+                    self._tick()
+                    last_tick = time.monotonic()
+                with suppress(queue.Empty):
+                    self._handle(self._listener.events.get(timeout=_TICK_SECONDS))
+                    last_event = time.monotonic()
+                idle = time.monotonic() - max(last_event, self._turn_began)
+                if machine.sealed and not self._streams and idle > linger:
+                    return
         finally:
-            self._stopping.set()
             for stream in self._streams.values():
                 stream.outbox.put(None)
-            self._server.stop(grace=1.0).wait()
+            self._listener.stop()
+            status.withdraw(self._folder)
 
-    def _handle(self, machine: Coordinator, stream: _Stream, data: bytes | None) -> None:
-        site = stream.site
-        if not stream.admitted and data is not None:
-            # A site that reconnects takes over from its old stream, which may not know yet.
-            self._end(machine, site)
-            stream.admitted, self._streams[site] = True, stream
-        if self._streams.get(site) is not stream:
+    def _note_turn(self) -> None:
+        now = time.monotonic()
+        if self._turn != self._machine.turn:
+            self._turn, self._turn_began, self._could_go_on_at = self._machine.turn, now, math.inf
+            self._since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        self._could_go_on_at = (
+            min(self._could_go_on_at, now) if self._machine.could_go_on else math.inf
+        )
+
+    def _tick(self) -> None:
+        now, machine = time.monotonic(), self._machine
+        if self._listener.events.empty():  # or the delay is this process's own
+            if now - self._could_go_on_at > self._plan.aggregation.patience_seconds:
+                self._deliver(machine.go_on())
+                self._note_turn()
+            # A site that stalls within a large message must not keep the others' waiting.
+            for site, stream in list(self._streams.items()):
+                if now - (stream.last_chunk or now) > 2 * self._plan.network.keepalive_seconds:
+                    self._cut(site)
+        current = Status(
+            state="running",
+            rounds_done=machine.run.log.rounds,
+            rounds=self._plan.method.rounds,
+            due=machine.run.due,
+            connected=machine.connected,
+            waiting_for=machine.waiting_for(),
+            since=self._since,
+        )
+        if current != self._shown:
+            status.publish(self._folder, current)
+            self._shown = current
+        if now - self._turn_began > _NOTICE_SECONDS:
+            self._observer.waiting(current.waiting_for, current.waited)
+
+    def _handle(self, event: Event) -> None:
+        stream, site = event.stream, event.stream.site
+        if event.kind == "opened":
+            self._cut(site)  # a site that dials again takes over from its old stream
+            self._streams[site] = stream
+        elif self._streams.get(site) is not stream:
             stream.outbox.put(None)
-        elif data is None:
-            self._end(machine, site)
+        elif event.kind == "message":
+            self._deliver(self._machine.receive(site, event.data))
+        elif event.kind == "fault":
+            self._deliver(self._machine.refuse(site, event.why))
         else:
-            for delivery in machine.receive(site, data):
-                if delivery.data is not None:
-                    self._streams[delivery.site].outbox.put(delivery.data)
-                if delivery.closes:
-                    self._end(machine, delivery.site)
+            self._end(site)
+        stream.handled.set()
 
-    def _end(self, machine: Coordinator, site: int) -> None:
+    def _deliver(self, deliveries: Iterable[Delivery]) -> None:
+        closing = []
+        for delivery in deliveries:
+            if delivery.data is not None and (stream := self._streams.get(delivery.site)):
+                stream.outbox.put(delivery.data)
+            closing += [delivery.site] * delivery.closes
+        for site in closing:
+            self._end(site)
+
+    def _cut(self, site: int) -> None:
+        if stream := self._streams.get(site):
+            stream.cancel()
+            self._end(site)
+
+    def _end(self, site: int) -> None:
         if stream := self._streams.pop(site, None):
             stream.outbox.put(None)
-            machine.disconnected(site)
-
-    def _join(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        # TLS also admits any certificate that a rostered one signed, so compare the whole of it.
-        (presented,) = cast(list[bytes], context.auth_context()["x509_pem_cert"])
-        site = self._roster.get(x509.load_pem_x509_certificate(presented))
-        if site is None:
-            context.abort(grpc.StatusCode.PERMISSION_DENIED, "certificate not in the roster")
-        stream = _Stream(site)
-        if not context.add_callback(lambda: stream.outbox.put(None)):
-            return  # the call is over already
-        threading.Thread(target=self._read, args=(stream, requests), daemon=True).start()
-        yield from iter(stream.outbox.get, None)
-
-    def _read(self, stream: _Stream, requests: Iterator[bytes]) -> None:
-        with suppress(grpc.RpcError):  # a broken connection ends the stream like a closed one
-            for data in requests:
-                self._post(stream, data)
-        self._post(stream, None)
-
-    def _post(self, stream: _Stream, data: bytes | None) -> None:
-        while not self._stopping.is_set():
-            with suppress(queue.Full):
-                self._inbox.put((stream, data), timeout=0.5)
-                return
+            self._deliver(self._machine.disconnected(site))

@@ -5,7 +5,9 @@ from pathlib import Path
 from coordinator.machine import Coordinator
 from coordinator.run import Run
 from coordinator.server import Server
+from coordinator.streams import Listener
 from fairness.methods.evaluate import TrainedModel
+from federation import wire
 from federation.addresses import Address
 from federation.audit_log import AuditLog
 from federation.errors import InputError
@@ -38,13 +40,19 @@ def coordinate(
     # A public name need not be an address of this machine, as behind NAT or in a container.
     listen = listen or (address if address.is_loopback else Address("::", address.port))
     trained = proposal.plan.trained
-    model_file = read_file(_kept_model(home, trained), "model to evaluate") if trained else None
-    with locked(out):
-        server = Server(identity, proposal, listen)
+    model_file = (
+        read_file(
+            _kept_model(home, trained), "model to evaluate", wire.LARGEST_FROM_THE_COORDINATOR
+        )
+        if trained
+        else None
+    )
+    with locked(out), locked(home):
+        listener = Listener(identity, proposal, listen)
         run = Run(RunFolder(out), proposal, identity.key, observer, model_file)
         machine = Coordinator(run, observer)
         observer.notice(f"Listening on {listen} for {len(proposal.sites)} sites.")
-        server.serve(machine, observer)
+        Server(listener, machine, observer).serve()
     if absent := machine.waiting_for():
         observer.notice(
             f"No receipt for the outcome came from {', '.join(absent)}. "

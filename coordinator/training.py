@@ -11,6 +11,7 @@ from fairness.fields import Array, Arrays
 from fairness.methods.base import Method, ServerState
 from fairness.problem import Model
 from fairness.small_cells import is_small
+from fairness.survivors import OverSurvivors
 from federation import relay
 from federation.log_records import Evaluated, Round, SignedSum
 from federation.model_file import model_digest
@@ -69,15 +70,22 @@ class Training:
             model = self.output(learned)
             return model.arrays() if model else {}
         own = self._method.broadcast(learned.state)
-        return {**learned.model(learned.state.parameters).arrays(), **own}
+        population = learned.population
+        census = {"records": np.array(population.records), "group_counts": population.group_counts}
+        return {**learned.model(learned.state.parameters).arrays(), **own, **census}
 
     def advance(
-        self, step: Step, learned: Learned | None, aggregate: Aggregate, signed: SignedSum
+        self,
+        step: Step,
+        learned: Learned | None,
+        aggregate: Aggregate,
+        signed: SignedSum,
+        cohort: list[str] | None,
     ) -> tuple[Learned | None, Round | Evaluated | None]:
         if aggregate.losses.non_finite:
             what = f"{aggregate.losses.non_finite} values in {step} were not finite"
             raise _diverged(what) if self._plan.trains else CannotContinueError(what)
-        if step.is_relayed and (why := relay.objection(self._proposal, step, aggregate.arrays)):
+        if step.is_screening and (why := relay.objection(self._proposal, step, aggregate.arrays)):
             raise CannotContinueError(why)
         if step.stage is Stage.PREPARATION and aggregate.losses.saturated:
             raise CannotContinueError(f"the sums of {step} are out of range")
@@ -87,10 +95,13 @@ class Training:
             return learned, self._evaluate(step, learned, aggregate, signed)
         if learned is None:
             return self._start(aggregate.arrays), None
+        if isinstance(step.computation, OverSurvivors):
+            scaled = step.computation.scaled(aggregate.arrays, learned.population, step.deviations)
+            aggregate = replace(aggregate, arrays=scaled)
         if step.stage is Stage.PREPARATION:
             state = self._method.prepare(learned.state, aggregate.arrays, learned.population)
             return replace(learned, state=state), None
-        return self._train(step, learned, aggregate)
+        return self._train(step, learned, aggregate, cohort)
 
     def _start(self, aggregate: Arrays) -> Learned:
         population, mean, scale = self.schedule.read_census(aggregate)
@@ -99,7 +110,9 @@ class Training:
         state = self._method.start(parameters, population)
         return Learned(population, mean, scale, state)
 
-    def _train(self, step: Step, before: Learned, aggregate: Aggregate) -> tuple[Learned, Round]:
+    def _train(
+        self, step: Step, before: Learned, aggregate: Aggregate, cohort: list[str] | None
+    ) -> tuple[Learned, Round]:
         with np.errstate(all="ignore"):  # checked just below
             state, figures = self._method.server_step(before.state, aggregate.arrays, step.round)
         if not all(np.isfinite(array).all() for array in vars(state).values()):
@@ -107,6 +120,8 @@ class Training:
         after = replace(before, state=state, last_good=self._method.output(before.state))
         # Weights follow the groups' sizes and risks, so one small group withholds them all.
         small = is_small(before.population.group_counts, self._plan.evaluation.min_cell)
+        if cohort and not self._plan.privacy:
+            small |= is_small(aggregate.arrays["group_count"], self._plan.evaluation.min_cell)
         weights = None if small.any() else figures.weights
         return after, Round(
             round=step.round,
@@ -117,6 +132,7 @@ class Training:
             ],
             weights=None if weights is None else weights.round(_DIGITS).tolist(),
             saturated=aggregate.losses.saturated,
+            cohort=cohort,
         )
 
     def _evaluate(

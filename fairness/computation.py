@@ -47,9 +47,14 @@ class Computation(ABC):
     """Given `arguments`, each site computes `fields`; the coordinator learns their sums.
 
     A site step also returns the arrays named in `kept`. They never leave the site.
+
+    When sites drop out, the `averaged` fields are scaled up to the whole population, and in a
+    private run those `by_group` are scaled up to their groups.
     """
 
-    kept: ClassVar[tuple[str, ...]] = ()
+    kept: tuple[str, ...] = ()
+    averaged: ClassVar[tuple[str, ...]] = ()
+    by_group: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -65,6 +70,10 @@ class Computation(ABC):
     def objection(self, query: Query) -> str | None:
         """Why no honest coordinator would send these arrays. It must not depend on local data."""
         return None
+
+    def mass(self, data: SiteData, query: Query) -> float:
+        """This site's weight in the `averaged` fields. All sites' together make 1."""
+        return len(data.train) / query.population.records
 
     @abstractmethod
     def site_step(self, data: SiteData, query: Query) -> Arrays: ...

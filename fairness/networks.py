@@ -33,7 +33,17 @@ def build(problem: Problem, flat: Tensor) -> nn.Module:
             parts += [nn.Unflatten(1, (depth, height, width)), *body(depth, architecture.channels)]
         for layer in (each for each in problem.layers if len(each.weight) == 2):
             parts += [nn.Linear(layer.weight[1], layer.weight[0]), nn.ReLU()]
-    module, start = nn.Sequential(*parts[:-1]), 0
+    return bind(nn.Sequential(*parts[:-1]), flat)
+
+
+def bind(module: nn.Module, flat: Tensor) -> nn.Module:
+    """Make the parameters views of `flat`. Raise `ValueError` if the module has other state."""
+    for name, _ in module.named_buffers():
+        raise ValueError(
+            f"the model has the buffer {name!r}. Only parameters are summed, so each site's would "
+            "drift apart: use layers without buffers"
+        )
+    start = 0
     for owner in module.modules():
         for name, shaped in list(owner.named_parameters(recurse=False)):
             setattr(owner, name, nn.Parameter(flat[start : start + shaped.numel()].view_as(shaped)))

@@ -13,6 +13,8 @@ _WIDEST_FULL_COVARIANCE = 512
 class ReferenceDomain(Computation):
     """Sums of x and of x x^T; for wide inputs, of its diagonal only."""
 
+    averaged = ("first", "second")
+
     @property
     def spread_shape(self) -> tuple[int, ...]:
         width = self.problem.inputs

@@ -1,6 +1,7 @@
 """What a report needs of a whole log, in memory that does not grow with the rounds."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,12 +48,14 @@ class History:
         self.interruptions: dict[tuple[str, str | None], Occurrences] = {}
         self.epochs = self.evaluations = 0
         self.started = ""
+        self.rounds_in: Counter[str] = Counter()  # by site, in dropout mode
 
     def add(self, record: Record, time: str) -> None:
         self.started = self.started or time
         match record:
             case Round():
                 self.risks.add(record.round, record.risks)
+                self.rounds_in.update(record.cohort or ())
                 if record.weights is not None:
                     self.weights.add(record.round, record.weights)
             case Interruption():

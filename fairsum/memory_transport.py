@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
-from coordinator.machine import Coordinator
+from coordinator.machine import Coordinator, Delivery
 from federation.errors import RunError
 from participant.machine import Site
 
@@ -30,9 +30,13 @@ class MemoryTransport:
         self._pending: deque[tuple[int, bytes]] = deque()
 
     def connect(self, site: int) -> None:
-        """Open a site's stream. What was on its way to the old one is lost."""
-        self._pending = deque(each for each in self._pending if each[0] != site)
+        """Open a site's stream. What was on its way on the old one is lost."""
+        self.disconnect(site)
         self._send_up(site, self.sites[site].hello())
+
+    def disconnect(self, site: int) -> None:
+        self._pending = deque(each for each in self._pending if each[0] != site)
+        self.post(self.coordinator.disconnected(site))
 
     def deliver_one(self) -> bool:
         """Hand a site its next message, and the coordinator its reply. False if none waits."""
@@ -57,5 +61,7 @@ class MemoryTransport:
 
     def _send_up(self, site: int, sent: bytes) -> None:
         for data in self.upward(site, sent):
-            deliveries = self.coordinator.receive(site, data)
-            self._pending.extend((each.site, each.data) for each in deliveries if each.data)
+            self.post(self.coordinator.receive(site, data))
+
+    def post(self, deliveries: Iterable[Delivery]) -> None:
+        self._pending.extend((each.site, each.data) for each in deliveries if each.data)

@@ -28,6 +28,7 @@ class Progress(Notices):
         self._names = [group_name(group) for group in plan.groups]
         self._round: Round | None = None
         self._waiting: Sequence[str] = ()
+        self._since = ""
         self._warned = False
         self.is_live = False
 
@@ -43,10 +44,10 @@ class Progress(Notices):
                 self._round = record
                 self._report(record)
 
-    def waiting(self, sites: Sequence[str]) -> None:
+    def waiting(self, sites: Sequence[str], since: str) -> None:
         if sites != self._waiting and not self.is_live:
-            self.notice(f"Waiting for {', '.join(sites)}.")
-        self._waiting = sites
+            self.notice(f"Waiting for {', '.join(sites)} {since}.")
+        self._waiting, self._since = sites, since
 
     def _report(self, record: Round) -> None:
         if record.saturated and not self._warned:
@@ -78,7 +79,7 @@ class Progress(Notices):
                 weight = [f"{record.weights[group]:.3f}"] if record.weights else []
                 bar = ProgressBar(top, risk, 24)
                 table.add_row(plain(self._names[group]), f"{risk:.3f}", bar, *weight)
-        waiting = f"Waiting for {', '.join(self._waiting)}" if self._waiting else ""
+        waiting = f"Waiting for {', '.join(self._waiting)} {self._since}" if self._waiting else ""
         return Group(head, table if record else "", plain(waiting, "yellow"))
 
 

@@ -83,6 +83,9 @@ class OpenedRun:
                 f"Impact ratios by {', '.join(hidden)} are against the highest published selection "
                 "rate. Another group's is not published, so the true ratios may be lower."
             )
+        attested = zip(self.proposal.sites, self.evaluation().signed.sites, strict=True)
+        if absent := [card.name for card, each in attested if each is None]:
+            found.append(f"This evaluation lacks the records of {', '.join(absent)}.")
         if self.log.saturated:
             found.append(f"{self.log.saturated:,} values were clipped to their bounds in this run.")
         return found
@@ -130,7 +133,7 @@ def open_run(
     if trusted is not None and trusted.digest != proposal.digest:
         raise VerificationError("the run belongs to another proposal than the one given")
     history = History(proposal.plan)
-    log = verify_log(proposal, folder.log_lines(), evidence.read if evidence else None, history.add)
+    log = verify_log(proposal, folder.log_lines(), evidence, history.add)
     return OpenedRun(folder, proposal, log, history, recomputed=evidence is not None)
 
 

@@ -7,11 +7,16 @@ def proved(run: OpenedRun) -> list[str]:
     log, sites, evaluations = run.log, len(run.proposal.sites), run.history.evaluations
     each = "the evaluation" if evaluations == 1 else f"each of the {evaluations:,} evaluations"
     rounds = f"All {log.rounds:,} rounds and every" if log.rounds else "The"
+    signers = (
+        f"At least {run.proposal.cohort.threshold} of the"
+        if run.proposal.cohort.threshold
+        else "All"
+    )
     lines = [
         f"The proposal's coordinator signed all {log.length:,} records.",
         "They form one hash chain that starts from the proposal.",
         f"{rounds} evaluation of the plan {'are' if log.rounds else 'is'} there.",
-        f"All {sites} sites signed the log at {each}, and again at its end.",
+        f"{signers} {sites} sites signed the log at {each}, and again at its end.",
     ]
     if run.recomputed:
         lines.append(f"Every figure of {each} follows from the sum of the sites' signed vectors.")
@@ -29,8 +34,8 @@ def not_proved(run: OpenedRun, *, own_proposal: bool) -> list[str]:
         )
     if run.log.rounds:
         lines.append(
-            "That the rounds' risks and weights are true sums, or that the coordinator took the "
-            "method's steps. There is evidence for evaluations only."
+            "That the rounds' risks, weights and cohorts are true, or that the coordinator took "
+            "the method's steps. There is evidence for evaluations only."
         )
     if run.proposal.guarantee:
         lines.append("That the sites added their noise.")

@@ -16,9 +16,12 @@ SALT_BYTES = 32
 _CONTRIBUTION, _END = "contribution", "end"
 
 
-def commitment(salt: bytes, masked: bytes) -> bytes:
-    """It goes into the public log. The salt keeps those who know the masks from testing guesses."""
-    return digest("commitment", salt, masked)
+def commitment(salt: bytes, masked: bytes, dealers_digest: bytes) -> bytes:
+    """It goes into the public log. The salt keeps those who know the masks from testing guesses.
+
+    `dealers_digest` is empty in a fixed cohort.
+    """
+    return digest("commitment", salt, masked, dealers_digest)
 
 
 def _parts(
@@ -28,19 +31,24 @@ def _parts(
 
 
 def attest(
-    key: Ed25519PrivateKey, proposal: Proposal, step: Step, sent: pb.Contribution, head: bytes
+    key: Ed25519PrivateKey,
+    proposal: Proposal,
+    step: Step,
+    sent: pb.Contribution,
+    head: bytes,
+    dealers_digest: bytes,
 ) -> None:
     """Fill in a contribution's salt, log head and signature."""
     sent.salt, sent.log_head = os.urandom(SALT_BYTES), head
-    committed = commitment(sent.salt, sent.masked)
+    committed = commitment(sent.salt, sent.masked, dealers_digest)
     parts = _parts(proposal, step, sent.epoch, sent.counter, head, committed)
     sent.signature = sign(key, _CONTRIBUTION, *parts)
 
 
 def check_contribution(
-    proposal: Proposal, step: Step, site: int, sent: pb.Contribution
+    proposal: Proposal, step: Step, site: int, sent: pb.Contribution, dealers_digest: bytes = b""
 ) -> Attestation:
-    card, committed = proposal.sites[site], commitment(sent.salt, sent.masked)
+    card, committed = proposal.sites[site], commitment(sent.salt, sent.masked, dealers_digest)
     parts = _parts(proposal, step, sent.epoch, sent.counter, sent.log_head, committed)
     if len(sent.salt) != SALT_BYTES or not is_signed(
         card.identity, sent.signature, _CONTRIBUTION, *parts
@@ -50,14 +58,13 @@ def check_contribution(
 
 
 def unattested(proposal: Proposal, step: Step, signed: SignedSum) -> list[str]:
-    """The sites whose signature a logged sum lacks."""
-    if len(signed.sites) != len(proposal.sites):
-        return [card.name for card in proposal.sites]
+    """The sites whose signature in a logged sum is not theirs."""
     common = bytes.fromhex(signed.epoch), signed.counter, bytes.fromhex(signed.head)
     return [
         card.name
         for card, each in zip(proposal.sites, signed.sites, strict=True)
-        if not is_signed(
+        if each
+        and not is_signed(
             card.identity,
             bytes.fromhex(each.signature),
             _CONTRIBUTION,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -62,6 +63,7 @@ class AuditLog:
         self.sealed = False
         self.time = ""  # of the last record, by the coordinator's clock
         self._epoch: str | None = None
+        self._members: list[str] = []
         self._asked_at = ""  # the head that the coordinator's current broadcast carries
 
     def write(self, record: Record, key: Ed25519PrivateKey) -> bytes:
@@ -125,8 +127,8 @@ class AuditLog:
                 if record != start_of(self._proposal):
                     raise self._fault("belongs to another proposal")
             case Epoch():
-                if record.sites != self._names:
-                    raise self._fault("names other sites than the proposal")
+                self._check_cohort(record.sites, among=self._names)
+                self._members = record.sites
                 self._epoch = record.epoch
             case Interruption():
                 if record.site is not None and record.site not in self._names:
@@ -147,23 +149,40 @@ class AuditLog:
         groups = self._proposal.plan.problem.groups
         if len(record.risks) != groups or len(record.weights or record.risks) != groups:
             raise self._fault("does not have a figure for each group")
+        if record.cohort is not None or self._proposal.cohort.threshold:
+            self._check_cohort(record.cohort or [], among=self._members)
         self._take_step(Stage.ROUND, record)
         self.rounds, self.last_round = record.round, record
+
+    def _check_cohort(self, names: list[str], among: list[str]) -> None:
+        if names != [name for name in among if name in names]:
+            raise self._fault("names sites that cannot have taken part")
+        if len(names) < self._proposal.cohort.needed:
+            raise self._fault("has fewer sites than the plan needs")
+
+    def _check_signers(self, signatures: Sequence[object]) -> None:
+        given = len(signatures) - signatures.count(None)
+        if len(signatures) != len(self._names) or given < self._proposal.cohort.needed:
+            raise self._fault("is signed by fewer sites than the plan needs")
 
     def _take_evaluation(self, record: Evaluated) -> None:
         self._check_model(record.model)
         step, signed = self._take_step(Stage.EVALUATION, record), record.signed
         if (signed.epoch, signed.head) != (self._epoch, self._asked_at):
             raise self._fault(f"holds signatures on another log: {_RESIGNED}")
+        self._check_signers(signed.sites)
         if lacking := attestation.unattested(self._proposal, step, signed):
             raise self._fault(f"lacks the signature of {lacking[0]!r}: {_RESIGNED}")
         self.last_evaluation = record
 
     def _take_seal(self, record: Seal) -> None:
-        if self.end is None or len(record.signatures) != len(self._names):
-            raise self._fault("is not a seal by every site after the end record")
-        for site, signature in enumerate(map(bytes.fromhex, record.signatures)):
-            if not attestation.is_cosigned(self._proposal, site, self.head, signature):
+        if self.end is None:
+            raise self._fault("is a seal, and does not follow the end record")
+        self._check_signers(record.signatures)
+        for site, signature in enumerate(record.signatures):
+            if signature and not attestation.is_cosigned(
+                self._proposal, site, self.head, bytes.fromhex(signature)
+            ):
                 raise self._fault(f"lacks the signature of {self._names[site]!r}: {_RESIGNED}")
         self.sealed = True
 

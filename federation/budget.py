@@ -11,7 +11,7 @@ from federation import accounting
 from federation.accounting import Accountant, Releases
 from federation.errors import InputError, RunError
 from federation.plan import Plan
-from federation.privacy import Noise, PrivacySettings
+from federation.privacy import Noise
 from federation.schedule import Stage, sums_of
 
 # Shares of the budget, in 1 / multiplier^2. The rounds get what is left.
@@ -33,29 +33,38 @@ def _releases(plan: Plan, multipliers: dict[str, float], scale: float = 1.0) -> 
     ]
 
 
-def honest_sites(privacy: PrivacySettings, sites: int) -> int:
+def honest_sites(plan: Plan, sites: int) -> int:
+    """In dropout mode the coordinator chooses who "dropped", so only the threshold counts."""
+    given, aggregation = plan.private.honest_sites, plan.aggregation
     if sites == 1:  # the centralised baseline
         return 1
-    if privacy.honest_sites is None:
-        return sites // 2 + 1
-    if privacy.honest_sites >= sites:
+    most, why = sites - 1, f"with {sites} sites"
+    usual = sites // 2 + 1
+    if aggregation.threshold:
+        usual = min(usual, aggregation.threshold - max(aggregation.colluders, 1))
+        if aggregation.threshold - aggregation.colluders < most:
+            most, why = aggregation.threshold - aggregation.colluders, "with this threshold"
+    if given is not None and given > most:
         raise ValueError(
-            f"privacy.honest_sites is {privacy.honest_sites}, and with {sites} sites it can be at "
-            f"most {sites - 1}: a site that reads the results knows its own noise"
+            f"privacy.honest_sites is {given}, and {why} it can be at most {most}: a site knows "
+            "its own noise, and one that is absent adds none"
         )
-    return privacy.honest_sites
+    return given or usual
 
 
-def likely_sites(privacy: PrivacySettings) -> int:
-    """The fewest sites of which the plan's honest ones are a bare majority, if a study can."""
-    return min(max(2 * (privacy.honest_sites or 0) - 2, 3), 100)
+def likely_sites(plan: Plan) -> int:
+    """One more than the threshold, or so many that the honest ones are a bare majority."""
+    if threshold := plan.aggregation.threshold:
+        return min(threshold + 1, 100)
+    return min(max(2 * (plan.private.honest_sites or 0) - 2, 3), 100)
 
 
 def calibrate(plan: Plan, sites: int) -> Noise:
     """The least noise that keeps the whole run within the plan's epsilon."""
     privacy, sums = plan.private, sums_of(plan)
     try:
-        honest = honest_sites(privacy, sites)
+        plan.aggregation.check(sites)
+        honest = honest_sites(plan, sites)
     except ValueError as error:
         raise InputError(f"Cannot use this plan with these sites: {error}.") from error
     mu = accounting.gaussian_mu(_AIM * privacy.epsilon, privacy.delta)

@@ -5,12 +5,33 @@ One vector tells nothing. All of them add up to cells that the log withholds, so
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal
 
+from pydantic import Field
+
+from fairness.settings import Settings
+from federation import documents
 from federation.attestation import SALT_BYTES
-from federation.errors import VerificationError
+from federation.documents import Hex32
+from federation.errors import InputError, VerificationError
 from federation.storage import make_folder, write_file
+from secagg.sharing import Dealer, Occasion
+from secagg.unmasking import Unmasking
 
 _MAGIC = b"fairsum-evidence 1\n"
+
+
+class _Dealer(Settings):
+    site: Annotated[int, Field(ge=0, lt=2**32)]
+    public_key: Hex32
+    commitment: Hex32
+    secret: Hex32
+
+
+class _Unmasking(Settings):
+    format: Literal[1] = 1
+    broadcast: Hex32
+    dealers: list[_Dealer]
 
 
 @dataclass(frozen=True)
@@ -26,6 +47,36 @@ class Evidence:
         make_folder(self.path, secret=True)
         make_folder(file.parent, secret=True)
         write_file(file, _MAGIC + salt + masked, secret=True)
+
+    def _unmasking_file(self, round_number: int) -> Path:
+        return self._file(round_number, 0).with_name("unmasking.json")
+
+    def keep_unmasking(self, round_number: int, unmasking: Unmasking) -> None:
+        dealers = [
+            _Dealer(
+                site=site,
+                public_key=dealer.public_key.hex(),
+                commitment=dealer.commitment.hex(),
+                secret=unmasking.secrets[site].hex(),
+            )
+            for site, dealer in sorted(unmasking.dealers.items())
+        ]
+        stored = _Unmasking(broadcast=unmasking.occasion.broadcast_digest.hex(), dealers=dealers)
+        write_file(
+            self._unmasking_file(round_number), stored.model_dump_json().encode(), secret=True
+        )
+
+    def read_unmasking(self, round_number: int, epoch: bytes, counter: int) -> Unmasking:
+        try:
+            stored = documents.load(_Unmasking, self._unmasking_file(round_number), "evidence")
+        except InputError as error:
+            raise VerificationError(f"lacks its evidence. {str(error).rstrip('.')}") from error
+        binary = bytes.fromhex
+        return Unmasking(
+            Occasion(epoch, counter, binary(stored.broadcast)),
+            {d.site: Dealer(binary(d.public_key), binary(d.commitment)) for d in stored.dealers},
+            {d.site: binary(d.secret) for d in stored.dealers},
+        )
 
     def read(self, round_number: int, site: int, size: int) -> tuple[bytes, bytes]:
         """The salt, and the masked vector of `size` bytes."""

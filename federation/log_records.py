@@ -27,7 +27,9 @@ class Epoch(Settings):
 Cause = Literal[
     "coordinator restarted",
     "masks did not cancel",
+    "too few sites",
     "site disconnected",
+    "site was too slow",
     "site broke the protocol",
     "site refused a message",
     "site had a local fault",
@@ -41,7 +43,10 @@ class Interruption(Settings):
 
 
 class Round(Settings):
-    """`risks` and `weights` follow `Start.groups`. `model` is the model after the round."""
+    """`risks` and `weights` follow `Start.groups`. `model` is the model after the round.
+
+    `cohort` names the sites in the sum. It is None in a fixed cohort, where all are.
+    """
 
     type: Literal["round"] = "round"
     round: int
@@ -49,6 +54,7 @@ class Round(Settings):
     risks: list[float | None]
     weights: list[float] | None
     saturated: int
+    cohort: list[str] | None
 
 
 class Attestation(Settings):
@@ -62,7 +68,7 @@ class SignedSum(Settings):
     epoch: Hex32
     counter: Annotated[int, Field(ge=0, lt=2**64)]
     head: Hex32
-    sites: list[Attestation]
+    sites: list[Attestation | None]
 
 
 class Evaluated(Settings):
@@ -89,7 +95,7 @@ class Seal(Settings):
     """Each site's signature on the head after the end record, in roster order."""
 
     type: Literal["seal"] = "seal"
-    signatures: list[Hex64]
+    signatures: list[Hex64 | None]
 
 
 Record = Start | Epoch | Interruption | Round | Evaluated | End | Seal

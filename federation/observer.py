@@ -11,8 +11,8 @@ class Observer:
     def recorded(self, record: Record) -> None:
         """The audit log has a new record."""
 
-    def waiting(self, sites: Sequence[str]) -> None:
-        """The coordinator has been waiting for these sites for a while."""
+    def waiting(self, sites: Sequence[str], since: str) -> None:
+        """The coordinator has been waiting for these sites for a while. `since` says how long."""
 
     def notice(self, text: str) -> None:
         """Something for this party's own terminal. It is sent nowhere."""

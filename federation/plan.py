@@ -20,18 +20,19 @@ from fairness.settings import Positive, PositiveInt, Settings, suggestion
 from federation.columns import Columns, column_key
 from federation.documents import Name, validate
 from federation.errors import InputError
-from federation.privacy import PrivacySettings
+from federation.privacy import Guarantee, Noise, PrivacySettings
 from federation.storage import read_file
 
 MOST_PARAMETERS = 50_000_000
 MOST_CELLS = 2_048  # at worst, deciding what to withhold grows with the cube of this
 MOST_GROUPS = 1_000
+MOST_NUMERIC_INPUTS = 100_000  # every site gets every other's census of them
+MOST_PLAN_BYTES = 2 * 2**20
 
 _NAMES = [*METHODS, "evaluate"]
 
 # Ignoring one of these would run a study with less protection than its plan asks for.
 _NOT_OFFERED = {
-    ("aggregation", "threshold"): "a mode that tolerates dropouts",
     ("data", "id"): "hold-out by person",
 }
 
@@ -48,6 +49,27 @@ class EvaluationSettings(Settings):
 class AggregationSettings(Settings):
     min_holders: PositiveInt = 3
     update_bound: Annotated[float, Field(ge=1e-6, le=1e9)] = 16.0
+    threshold: Annotated[int, Field(ge=2, le=100)] | None = None
+    colluders: Annotated[int, Field(ge=0, le=100)] = 0
+    patience_seconds: Annotated[float, Field(ge=0.1, le=86_400)] = 30.0
+    accept_differencing: bool = False
+
+    def check(self, sites: int) -> None:
+        """Raise `ValueError` unless the threshold is safe with this many sites."""
+        threshold, colluders = self.threshold, self.colluders
+        least = max((sites + colluders) // 2 + 1, colluders + 2)
+        if threshold is not None and not least <= threshold <= sites:
+            raise ValueError(
+                f"with {sites} sites of which {colluders} may collude, aggregation.threshold must "
+                f"be from {least} to {sites}, not {threshold}. Below that, a coordinator could "
+                "tell two sets of sites different survivors, and unmask one site"
+            )
+
+
+class NetworkSettings(Settings):
+    """In the plan, so that both ends of a stream agree."""
+
+    keepalive_seconds: Annotated[float, Field(ge=1, le=600)] = 30.0
 
 
 class Plan(Settings):
@@ -60,6 +82,7 @@ class Plan(Settings):
     method: SerializeAsAny[MethodSettings]
     evaluation: EvaluationSettings = EvaluationSettings()
     aggregation: AggregationSettings = AggregationSettings()
+    network: NetworkSettings = NetworkSettings()
 
     @field_validator("method", mode="before")
     @classmethod
@@ -97,6 +120,17 @@ class Plan(Settings):
         return self
 
     @model_validator(mode="after")
+    def _dropouts_have_noise_or_consent(self) -> Self:
+        aggregation = self.aggregation
+        if aggregation.threshold and not (self.privacy or aggregation.accept_differencing):
+            raise ValueError(
+                "aggregation.threshold: sums over two sets of sites can be subtracted, which shows "
+                "the absent site's counts exactly and its update nearly. Add a [privacy] table, "
+                "or say that you accept this with aggregation.accept_differencing = true"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _tables_agree(self) -> Self:
         if (
             isinstance(self.method, ByAttribute)
@@ -120,6 +154,7 @@ class Plan(Settings):
             raise ValueError(f"model: {error}") from error
         for key, size, most, what in (
             ("model.hidden", problem.parameters, MOST_PARAMETERS, "parameters"),
+            ("data.features", problem.numeric, MOST_NUMERIC_INPUTS, "standardised inputs"),
             ("method.groups", problem.groups, MOST_GROUPS, "groups"),
             ("data.attributes", problem.cells * problem.classes, MOST_CELLS, "evaluation cells"),
         ):
@@ -137,6 +172,9 @@ class Plan(Settings):
             raise ValueError("this plan has no [privacy] table")
         return self.privacy
 
+    def guarantee(self, noise: Noise, sites: int) -> Guarantee:
+        return Guarantee.of(self.private, noise, sites, bool(self.aggregation.threshold))
+
     @property
     def trains(self) -> bool:
         return not isinstance(self.method, EvaluateSettings)
@@ -150,6 +188,14 @@ class Plan(Settings):
     def score(self) -> Score | None:
         """The column that this plan evaluates."""
         return self.method.subject if isinstance(self.method, EvaluateSettings) else None
+
+    @property
+    def retries(self) -> int:
+        """How many rounds a site may answer again with fresh noise."""
+        if self.privacy is None or self.aggregation.threshold is None:
+            return 0
+        usual = max(self.method.rounds // 20, 3)
+        return usual if self.privacy.retries is None else self.privacy.retries
 
     @property
     def holdout(self) -> float:
@@ -203,7 +249,7 @@ def group_name(group: dict[str, str]) -> str:
 
 def parse_toml(path: Path, what: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_file(path, what).decode("utf-8-sig"))
+        return tomllib.loads(read_file(path, what, MOST_PLAN_BYTES).decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:

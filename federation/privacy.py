@@ -9,14 +9,14 @@ from federation.accounting import Accountant
 
 
 class PrivacySettings(Settings):
-    """`max_records` only sets the fixed-point scale. `retries` is never used in a fixed cohort."""
+    """`max_records` only sets the fixed-point scale. `retries` only counts in dropout mode."""
 
     epsilon: Annotated[float, Field(ge=0.001, le=1000)]
     delta: Annotated[float, Field(ge=1e-15, le=0.01)]
     honest_sites: Annotated[int, Field(gt=0, le=99)] | None = None
     sampling_rate: Annotated[float, Field(ge=1e-6, le=1)] = 1.0
     max_records: Annotated[int, Field(gt=0, le=10**10)] = 10_000_000
-    retries: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    retries: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
     evaluation_share: Annotated[float, Field(ge=0.001, le=0.9)] = 0.15
 
 
@@ -42,12 +42,13 @@ class Guarantee(Settings):
     statement: str
 
     @classmethod
-    def of(cls, privacy: PrivacySettings, noise: Noise, sites: int) -> Self:
+    def of(cls, privacy: PrivacySettings, noise: Noise, sites: int, dropouts: bool) -> Self:
         honest, alone = noise.honest_sites, noise.epsilon_if_others_collude
+        among = "sites in each sum" if dropouts else f"{sites} sites"
         statement = (
             f"Differential privacy for one record, added or removed: epsilon {privacy.epsilon:g} "
             f"and delta {privacy.delta:g} cover everything that leaves a site in this run, "
-            f"evaluations included. This assumes that at least {honest} of the {sites} sites add "
+            f"evaluations included. This assumes that at least {honest} of the {among} add "
             "their noise and keep it secret. If all other sites collude with the coordinator, a "
             f"site's own noise gives epsilon {alone:g}."
         )

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -71,9 +71,10 @@ class _Terms(Settings):
                         f"the cards of {seen[trait].name!r} and {card.name!r} share a name or "
                         "a key: each site needs a card of its own"
                     )
+        self.plan.aggregation.check(len(self.sites))
         Schedule(self.plan, len(self.sites), self.noise)
         if self.noise is not None:
-            if self.noise.honest_sites != budget.honest_sites(self.plan.private, len(self.sites)):
+            if self.noise.honest_sites != budget.honest_sites(self.plan, len(self.sites)):
                 raise ValueError("the noise assumes other honest sites than the plan does")
         elif 1 < len(self.sites) < self.plan.aggregation.min_holders:
             raise ValueError(
@@ -101,7 +102,12 @@ class Proposal:
 
     @cached_property
     def cohort(self) -> Cohort:
-        return Cohort(self.digest, tuple(card.identity for card in self.sites))
+        identities = tuple(card.identity for card in self.sites)
+        return Cohort(self.digest, identities, self.plan.aggregation.threshold)
+
+    def names(self, places: Iterable[int]) -> list[str]:
+        """In roster order."""
+        return [self.sites[place].name for place in sorted(places)]
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -109,7 +115,7 @@ class Proposal:
 
     @property
     def guarantee(self) -> Guarantee | None:
-        return Guarantee.of(self.plan.private, self.noise, len(self.sites)) if self.noise else None
+        return self.plan.guarantee(self.noise, len(self.sites)) if self.noise else None
 
     def real_address(self) -> Address:
         """The address, if the parties can meet there today. An audit needs neither."""

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from federation.errors import InputError
 from federation.evidence import Evidence
 from federation.proposal import Proposal, load_proposal
-from federation.storage import is_unused, write_file
+from federation.storage import is_unused, naming, write_file
+
+LONGEST_LINE = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -54,16 +57,19 @@ class RunFolder:
         with self.log_file.open("r+b") as file:
             # A crash can tear the last line. Nobody has seen it: lines are sent once synced.
             file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+            os.fsync(file.fileno())  # a whole line may have been written, and not yet synced
 
-    def log_lines(self) -> Iterator[bytes]:
+    def log_lines(self, *, whole_only: bool = False) -> Iterator[bytes]:
+        """A line above the limit comes in pieces, none of which verifies."""
         if self.log_file.exists():
             with self.log_file.open("rb") as file:
-                for line in file:
-                    yield line.removesuffix(b"\n").removesuffix(b"\r")
+                for line in iter(partial(file.readline, LONGEST_LINE), b""):
+                    if line.endswith(b"\n") or not whole_only:
+                        yield line.removesuffix(b"\n").removesuffix(b"\r")
 
     def append_log(self, lines: Sequence[bytes]) -> None:
         if lines:
-            with self.log_file.open("ab") as file:
+            with naming(self.log_file), self.log_file.open("ab") as file:
                 file.write(b"\n".join(lines) + b"\n")
                 file.flush()
                 os.fsync(file.fileno())

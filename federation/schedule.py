@@ -23,6 +23,7 @@ from fairness.methods.base import Method
 from fairness.private.census import PrivateCensus
 from fairness.private.evaluation import PrivateEvaluation
 from fairness.private.methods import PRIVATE_METHODS
+from fairness.survivors import ByMass, ByNoisedCounts, OverSurvivors
 from federation.encodings import noised_layout, plain_layout
 from federation.plan import Plan
 from federation.privacy import Noise
@@ -51,10 +52,11 @@ class Step:
     layout: Layout
     deviations: Deviations
     sampling_rate: float
+    is_relayed: bool  # sites sign their answers, and get everyone's with the next query
 
     @property
-    def is_relayed(self) -> bool:
-        """Whether sites sign their answers, and get everyone's with the next query."""
+    def is_screening(self) -> bool:
+        """Whether its sum can show that training must not start."""
         return self.stage in (Stage.HOLDERS, Stage.CENSUS)
 
     @property
@@ -74,6 +76,12 @@ def method_of(plan: Plan) -> Method[Any, Any]:
     return PRIVATE_METHODS[plan.method.name](plan.method, plan.problem, plan.privacy.sampling_rate)
 
 
+def _over_survivors(plan: Plan, computation: Computation, rate: float) -> Computation:
+    if plan.aggregation.threshold is None:
+        return computation
+    return ByNoisedCounts(computation, rate) if plan.privacy else ByMass(computation)
+
+
 def computations_of(plan: Plan) -> dict[Stage, Computation]:
     problem = plan.problem
     evaluation = (PrivateEvaluation if plan.privacy else Evaluation)(problem, plan.tables)
@@ -84,17 +92,26 @@ def computations_of(plan: Plan) -> dict[Stage, Computation]:
         # A private run has no holder count, which would be a sum without noise.
         Stage.HOLDERS: None if plan.privacy else HolderCount(problem),
         Stage.CENSUS: PrivateCensus(problem) if plan.privacy else Census(problem),
-        Stage.PREPARATION: method.preparation,
-        Stage.ROUND: method,
+        Stage.PREPARATION: method.preparation and _over_survivors(plan, method.preparation, 1.0),
+        Stage.ROUND: _over_survivors(
+            plan, method, plan.privacy.sampling_rate if plan.privacy else 1
+        ),
         Stage.EVALUATION: evaluation,
     }
     return {stage: each for stage, each in found.items() if each is not None}
 
 
+def repeats_of(plan: Plan, stage: Stage) -> int:
+    """How often a site may answer again with fresh noise. Outside the rounds, a sum costs much."""
+    return plan.retries if stage is Stage.ROUND else min(plan.retries, 1)
+
+
 def sums_of(plan: Plan) -> dict[Stage, int]:
-    """How many sums each stage has."""
+    """The most sums of each stage that a site answers."""
     repeated = {Stage.ROUND: plan.method.rounds, Stage.EVALUATION: plan.evaluations}
-    return {stage: repeated.get(stage, 1) for stage in computations_of(plan)}
+    return {
+        stage: repeated.get(stage, 1) + repeats_of(plan, stage) for stage in computations_of(plan)
+    }
 
 
 class Schedule:
@@ -127,8 +144,13 @@ class Schedule:
     def method(self) -> Method[Any, Any]:
         """Only a plan that trains has one."""
         method = self.computations[Stage.ROUND]
+        method = method.inner if isinstance(method, OverSurvivors) else method
         assert isinstance(method, Method)
         return method
+
+    @property
+    def largest_vector(self) -> int:
+        return max(layout.nbytes for layout in self._layouts.values())
 
     def _rate(self, stage: Stage) -> float:
         privacy = self._plan.privacy
@@ -160,5 +182,6 @@ class Schedule:
             done = block * self._every + place
             evaluates = place == self._every or index == len(self) - 1
             stage, number = (Stage.EVALUATION, done) if evaluates else (Stage.ROUND, done + 1)
+        relayed = stage in (Stage.HOLDERS, Stage.CENSUS) and not self._plan.aggregation.threshold
         encoded = self._layouts[stage], self.deviations[stage], self._rate(stage)
-        return Step(index, stage, number, self.computations[stage], *encoded)
+        return Step(index, stage, number, self.computations[stage], *encoded, relayed)

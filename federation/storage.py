@@ -11,13 +11,30 @@ from federation.errors import InputError
 
 _LOCK = ".lock"
 _PARTIAL = ".partial"
+_PROBE_SECONDS = 0.2  # longer than `is_locked` holds a lock
 
 
-def read_file(path: Path, what: str) -> bytes:
+def read_file(path: Path, what: str, most: int = 32 * 2**20) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(most + 1)
     except OSError as error:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror}.") from error
+    if len(data) > most:
+        raise InputError(
+            f"The {what} {path} is larger than {most // 2**20} MiB. Is it the right file?"
+        )
+    return data
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write or sync does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
 
 
 def write_file(path: Path, data: bytes, *, secret: bool = False) -> None:
@@ -25,7 +42,7 @@ def write_file(path: Path, data: bytes, *, secret: bool = False) -> None:
     partial = path.with_name(path.name + _PARTIAL)
     partial.unlink(missing_ok=True)
     descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if secret else 0o666)
-    with os.fdopen(descriptor, "wb") as file:
+    with naming(path), os.fdopen(descriptor, "wb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
@@ -63,7 +80,7 @@ def require_unused(folder: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path, patience: float = 0, name: str = _LOCK) -> Iterator[None]:
+def locked(folder: Path, patience: float = _PROBE_SECONDS, name: str = _LOCK) -> Iterator[None]:
     """`patience` is how many seconds to wait for another process."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     make_folder(folder)
@@ -76,3 +93,13 @@ def locked(folder: Path, patience: float = 0, name: str = _LOCK) -> Iterator[Non
         yield
     finally:
         lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    if not (folder / _LOCK).exists():
+        return False
+    try:
+        with FileLock(folder / _LOCK, timeout=0):
+            return False
+    except Timeout:
+        return True

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from fairness.problem import Model
 from federation.attestation import commitment
@@ -12,11 +12,16 @@ from federation.log_records import Evaluated, Record
 from federation.model_file import decode_model
 from federation.plan import group_name
 from federation.proposal import Proposal
-from secagg.errors import MasksDidNotCancelError
+from secagg.errors import ProtocolError
 from secagg.summation import Summation
+from secagg.unmasking import Unmasking
 
-# Given a round, a site and a size: the salt and the masked vector that the site sent.
-EvidenceReader = Callable[[int, int, int], tuple[bytes, bytes]]
+
+class EvidenceReader(Protocol):
+    def read(self, round_number: int, site: int, size: int) -> tuple[bytes, bytes]: ...
+
+    def read_unmasking(self, round_number: int, epoch: bytes, counter: int) -> Unmasking: ...
+
 
 _TOLERANCE = 1e-9  # for another machine's floating point
 
@@ -32,7 +37,7 @@ def verify_log(
     1. The proposal's coordinator signed every record.
     2. Each record holds the hash of the one before, and the first that of the proposal.
     3. Rounds and evaluations stand in the plan's order, none missing and none added.
-    4. Every site signed the log as it stood at each evaluation, and at its end.
+    4. Every site, or the plan's threshold of them, signed the log at each evaluation and its end.
     5. With `evidence`: every figure of an evaluation follows from the vectors that sites signed.
     """
     log = AuditLog(proposal)
@@ -53,15 +58,24 @@ def _recompute(proposal: Proposal, record: Evaluated, evidence: EvidenceReader) 
     schedule = proposal.schedule
     layout = schedule[len(schedule) - 1].layout
     summation = Summation(layout)
-    for site, attested in enumerate(record.signed.sites):
-        salt, masked = evidence(record.round, site, layout.nbytes)
-        if commitment(salt, masked).hex() != attested.commitment:
+    signed, unmasking, dealers = record.signed, None, b""
+    if proposal.cohort.threshold:
+        epoch = bytes.fromhex(signed.epoch)
+        unmasking = evidence.read_unmasking(record.round, epoch, signed.counter)
+        dealers = unmasking.occasion.dealers_digest(unmasking.dealers)
+    for site, attested in enumerate(signed.sites):
+        if attested is None:
+            continue
+        if unmasking and site not in unmasking.dealers:
+            raise VerificationError("has evidence that lacks a site's seed")
+        salt, masked = evidence.read(record.round, site, layout.nbytes)
+        if commitment(salt, masked, dealers).hex() != attested.commitment:
             name = proposal.sites[site].name
             raise VerificationError(f"has evidence that is not the vector that {name!r} signed")
         summation.add(site, masked)
     try:
-        aggregate = summation.aggregate()
-    except MasksDidNotCancelError as error:
+        aggregate = summation.aggregate(unmasking)
+    except ProtocolError as error:
         raise VerificationError("rests on vectors whose masks do not cancel") from error
     if aggregate.losses.non_finite:
         raise VerificationError("rests on values that were not finite")

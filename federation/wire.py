@@ -9,7 +9,8 @@ from google.protobuf.message import DecodeError, Message
 
 from fairness.fields import Array, Arrays
 from federation.generated import wire_pb2 as pb
-from federation.schedule import Step
+from federation.plan import Plan
+from federation.schedule import Schedule, Step
 from secagg.errors import ProtocolError
 from secagg.framing import digest
 
@@ -17,18 +18,27 @@ PROTOCOL_VERSION = 1
 SERVICE = "fairsum.v1.Federation"
 METHOD = "Join"
 
-_LARGEST_MESSAGE = 512 * 2**20  # the largest model that a plan allows, in the wide ring
+LARGEST_FROM_THE_COORDINATOR = 2**30
+_ENVELOPE_BYTES = 2**16  # around a vector, or the shares for a hundred sites
 
-# Either end pings every 30 s, and accepts pings every 10 s however long a local step takes.
-GRPC_OPTIONS: Sequence[tuple[str, int | str]] = (
-    ("grpc.max_receive_message_length", _LARGEST_MESSAGE),
-    ("grpc.max_send_message_length", _LARGEST_MESSAGE),
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
-)
+
+def largest_from_a_site(schedule: Schedule) -> int:
+    return schedule.largest_vector + _ENVELOPE_BYTES
+
+
+def grpc_options(plan: Plan) -> Sequence[tuple[str, int | str]]:
+    """Either end pings at the plan's interval, and accepts pings however long a step takes."""
+    interval = round(1000 * plan.network.keepalive_seconds)
+    return (
+        ("grpc.keepalive_time_ms", interval),
+        ("grpc.keepalive_timeout_ms", interval),
+        ("grpc.http2.ping_timeout_ms", interval),
+        ("grpc.min_reconnect_backoff_ms", 2 * interval),  # which is the deadline for connecting
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_pings_without_data", 0),
+        ("grpc.http2.min_ping_interval_without_data_ms", interval // 3),
+    )
+
 
 MessageT = TypeVar("MessageT", bound=Message)
 

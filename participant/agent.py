@@ -9,6 +9,7 @@ from contextlib import suppress
 import grpc
 
 from federation import wire
+from federation.chunks import Assembler, in_chunks
 from federation.errors import RunError
 from federation.identity import Identity
 from federation.observer import Observer
@@ -28,7 +29,7 @@ def open_channel(identity: Identity, proposal: Proposal) -> grpc.Channel:
     )
     host = proposal.coordinator.host or ""
     options = [
-        *wire.GRPC_OPTIONS,
+        *wire.grpc_options(proposal.plan),
         ("grpc.ssl_target_name_override", f"[{host}]" if ":" in host else host),
         ("grpc.enable_http_proxy", int(not address.is_loopback)),
         ("grpc.use_local_subchannel_pool", 1),  # or gRPC's own backoff outlives the channel
@@ -61,7 +62,8 @@ def _converse(site: Site, channel: grpc.Channel) -> str:
     join: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(
         f"/{wire.SERVICE}/{wire.METHOD}"
     )
-    call = join(iter(outbox.get, None))
+    call = join(in_chunks(iter(outbox.get, None)))
+    assembler = Assembler(wire.LARGEST_FROM_THE_COORDINATOR)
 
     def say_goodbye(last: bytes | None) -> None:
         """Give the last message time to leave before the channel closes."""
@@ -76,7 +78,8 @@ def _converse(site: Site, channel: grpc.Channel) -> str:
     try:
         for data in call:
             try:
-                reply = site.receive(data)
+                whole = assembler.add(data)
+                reply = None if whole is None else site.receive(whole)
             except Exception as error:
                 say_goodbye(site.refusal(error))
                 if isinstance(error, ProtocolError):

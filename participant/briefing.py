@@ -39,7 +39,8 @@ def describe_plan(plan: Plan) -> list[str]:
         lines.append(f"Of these, model inputs: {', '.join(both) or 'none'}.")
     if plan.trains:
         settings = plan.method.model_dump(exclude={"name", "rounds", "groups"}, exclude_none=True)
-        settings |= {} if plan.privacy else plan.aggregation.model_dump()
+        limits = plan.aggregation.model_dump(include={"min_holders", "update_bound"})
+        settings |= {} if plan.privacy else limits
         lines.append(f"Training groups: {' x '.join(plan.group_columns) or 'none'}.")
         lines.append(f"Settings: {', '.join(f'{k} = {v}' for k, v in settings.items())}.")
     return ["The study", *map(paragraph, lines)]
@@ -117,6 +118,18 @@ def _warnings(proposal: Proposal, home: Home, data: SiteData, dataset: str) -> l
         )
     if proposal.noise and proposal.noise.honest_sites > len(proposal.sites) // 2 + 1:
         warnings.append("The guarantee assumes that more than a bare majority of sites is honest.")
+    if threshold := plan.aggregation.threshold:
+        warnings.append(
+            f"A sum may go on with only {threshold} of the {len(proposal.sites)} sites, and the "
+            "coordinator chooses which. The masks hold if at most "
+            f"{plan.aggregation.colluders} sites collude with it."
+        )
+    if threshold and not plan.privacy:
+        warnings.append(
+            "The plan accepts that sums over two sets of sites can be subtracted. That shows this "
+            "site's group counts exactly, and its update nearly; a repeated sum shows all of it. "
+            "The sites also take the census and the holder count on the coordinator's word."
+        )
     usual = type(plan.evaluation)().min_cell
     if plan.evaluation.min_cell < usual:
         warnings.append(

@@ -18,6 +18,7 @@ from federation.cards import FINGERPRINT_BYTES
 from federation.documents import Hex32, Name
 from federation.errors import InputError
 from federation.proposal import Proposal
+from federation.schedule import sums_of
 from federation.storage import write_file
 
 _SUFFIX = ".charge"
@@ -45,6 +46,8 @@ class Charge(Settings):
     cost: Cost | None
     releases_allowed: int
     releases_made: int = 0
+    last_step: int = -1
+    repeats: dict[str, int] = {}  # by stage, in dropout mode
 
     @classmethod
     def of(cls, proposal: Proposal, dataset: str) -> Self:
@@ -55,7 +58,7 @@ class Charge(Settings):
             dataset=dataset,
             time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             cost=Cost(**guarantee.model_dump(include=keys)) if guarantee else None,
-            releases_allowed=len(proposal.schedule),
+            releases_allowed=sum(sums_of(proposal.plan).values()),
         )
 
 

@@ -3,7 +3,11 @@
     any state  -- Invitation -->  Nonce          (drops the old epoch's keys)
     greeted    -- Nonces     -->  KeyOffer
     offered    -- KeyOffers  -->  nothing
-    in epoch   -- Broadcast  -->  Contribution
+    in epoch   -- Broadcast  -->  Contribution, or in dropout mode Dealing
+    dealt      -- Dealings   -->  Contribution
+    masked     -- Survivors  -->  Consent
+    consented  -- Consents   -->  Shares
+    any state  -- LogExcerpt -->  nothing
     any state  -- Outcome    -->  CoSignature, or Receipt once the log is sealed
 
 Anything else raises `ProtocolError`. The site trusts the coordinator with nothing: it derives
@@ -11,11 +15,13 @@ the schedule from the plan that it approved, and checks each query against it.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fairness.computation import Population, Query
 from fairness.site_data import SiteData
+from fairness.survivors import OverSurvivors
 from federation import attestation, relay, wire
 from federation.errors import InputError, RunError, VerificationError
 from federation.generated import wire_pb2 as pb
@@ -31,6 +37,7 @@ from secagg.errors import ProtocolError
 from secagg.handshake import Handshake, KeyOffer
 from secagg.layout import Vector
 from secagg.masks import Masker
+from secagg.sharing import Dealer, Occasion, Sharing
 
 _REJECTIONS = {
     pb.Rejection.REASON_OTHER_PROPOSAL: (
@@ -48,6 +55,17 @@ _REJECTIONS = {
 class _Sent:
     broadcast_digest: bytes
     reply: bytes
+
+
+@dataclass(frozen=True)
+class _Question:
+    step: Step
+    query: Query
+    digest: bytes
+
+
+def _of(sum_: Occasion | pb.Dealings | pb.Survivors | pb.Consents) -> dict[str, Any]:
+    return {"epoch": sum_.epoch, "counter": sum_.counter}
 
 
 class Site:
@@ -69,9 +87,11 @@ class Site:
         self._handshake: Handshake | None = None
         self._masker: Masker | None = None
         self._sent: _Sent | None = None
+        self._open: tuple[Sharing, _Question] | None = None
         self.log = verify_log(proposal, store.log_lines())
 
     def hello(self) -> bytes:
+        self._open = None  # a site that has left is not asked for the rest of a sum
         hello = pb.Hello(
             protocol_version=wire.PROTOCOL_VERSION,
             proposal_digest=self._proposal.digest,
@@ -101,6 +121,11 @@ class Site:
                     return None
                 case "broadcast":
                     return self._answer(message.broadcast)
+                case "dealings" | "survivors" | "consents" as phase:
+                    return self._go_on(getattr(message, phase))
+                case "log":
+                    self._catch_up(message.log)
+                    return None
                 case "outcome":
                     return self._conclude(message.outcome)
                 case "rejection":
@@ -111,7 +136,7 @@ class Site:
 
     def _greet(self, invitation: pb.Invitation) -> bytes:
         self._handshake = Handshake(self._proposal.cohort, self._key)
-        self._masker = self._sent = None
+        self._masker = self._sent = self._open = None
         nonce = pb.Nonce(attempt=invitation.attempt, nonce=self._handshake.nonce)
         return pb.SiteMessage(nonce=nonce).SerializeToString()
 
@@ -139,37 +164,79 @@ class Site:
         if self._sent and self._sent.broadcast_digest == broadcast_digest:
             return self._sent.reply  # after a reconnect: the same bytes, never a second vector
         masker.check_unused(broadcast.counter)
+        question = self._question(broadcast, wire.parse(pb.Query, query_bytes), query_digest)
+        occasion = Occasion(masker.epoch, broadcast.counter, broadcast_digest)
+        if self._proposal.cohort.threshold:
+            reply = self._deal(masker, occasion, question)
+        else:
+            masked = masker.mask(self._compute(question), occasion.counter, broadcast_digest)
+            reply = self._contribution(question.step, occasion, masked, b"")
+        self._sent = _Sent(broadcast_digest, reply)
+        return reply
 
-        asked = wire.parse(pb.Query, query_bytes)
-        step = self._allowed_step(asked.step, query_digest)
-        population = self._check_relayed(step, broadcast)
-        memory = self._answered.memory_for(step.index) if self._answered else {}
+    def _question(self, broadcast: pb.Broadcast, asked: pb.Query, digest: bytes) -> _Question:
+        """What a broadcast asks, if the plan and the log allow it."""
+        step = self._allowed_step(asked.step, digest)
         arguments, sites = wire.decode_arguments(step, asked), len(self._proposal.sites)
+        if isinstance(step.computation, OverSurvivors):
+            population: Population | None = step.computation.census_among(arguments)
+        else:
+            population = self._check_relayed(step, broadcast)
+        memory = self._answered.memory_for(step.index) if self._answered else {}
         query = Query(step.round, sites, arguments, population, memory)
         if objection := step.computation.objection(query):
             raise ProtocolError(f"in {step}, {objection}")
         self._follow_log(step, query, broadcast)
+        return _Question(step, query, digest)
 
-        vector = self._compute(step, query, query_digest)
-        contribution = pb.Contribution(
-            epoch=masker.epoch,
-            counter=broadcast.counter,
-            masked=masker.mask(vector, broadcast.counter, broadcast_digest),
-        )
+    def _contribution(self, step: Step, occasion: Occasion, masked: bytes, dealers: bytes) -> bytes:
+        contribution = pb.Contribution(**_of(occasion), masked=masked)
         if step.is_signed:
-            attestation.attest(self._key, self._proposal, step, contribution, self.log.head)
-        reply = pb.SiteMessage(contribution=contribution).SerializeToString()
-        self._sent = _Sent(broadcast_digest, reply)
-        return reply
+            head = self.log.head
+            attestation.attest(self._key, self._proposal, step, contribution, head, dealers)
+        return pb.SiteMessage(contribution=contribution).SerializeToString()
 
-    def _compute(self, step: Step, query: Query, query_digest: bytes) -> Vector:
+    def _deal(self, masker: Masker, occasion: Occasion, question: _Question) -> bytes:
+        """Nothing is computed or charged until enough sites have dealt."""
+        sharing, plan = (
+            Sharing(self._proposal.cohort, self._key, masker, occasion),
+            self._proposal.plan,
+        )
+        if self._private and not releases.may_repeat(self._store.account, plan, question.step):
+            self._open, dealing = None, pb.Dealing(**_of(occasion), abstains=True)
+        else:
+            self._open = sharing, question
+            dealing = pb.Dealing(**_of(occasion), **vars(sharing.dealer), sealed=sharing.deal())
+        return pb.SiteMessage(dealing=dealing).SerializeToString()
+
+    def _go_on(self, message: pb.Dealings | pb.Survivors | pb.Consents) -> bytes:
+        """The later phases of a sum in dropout mode."""
+        if self._open is None or _of(self._open[0].occasion) != _of(message):
+            raise ProtocolError("a message belongs to no sum that this site has dealt for")
+        (sharing, question), of = self._open, _of(message)
+        if isinstance(message, pb.Survivors):
+            consent = pb.Consent(**of, signature=sharing.consent(message.sites))
+            return pb.SiteMessage(consent=consent).SerializeToString()
+        if isinstance(message, pb.Consents):
+            shares = pb.Shares(**of, shares=sharing.reveal(message.signatures))
+            return pb.SiteMessage(shares=shares).SerializeToString()
+        dealt = message.dealt.items()
+        dealers = {site: Dealer(each.public_key, each.commitment) for site, each in dealt}
+        sharing.take(dealers, {site: each.sealed for site, each in dealt})
+        masked = sharing.mask(self._compute(question))
+        return self._contribution(question.step, sharing.occasion, masked, sharing.dealers_digest)
+
+    def _compute(self, question: _Question) -> Vector:
+        step, query = question.step, question.query
         if self._data is None:
             raise InputError(f"The coordinator asks for {step} again. Restore the approved data.")
         # Stored before anything is computed, so that a restart cannot earn a second question.
-        self._answered = Answered.of(step.index, query_digest, query)
+        self._answered = Answered.of(step.index, question.digest, query)
         self._store.save_answered(self._answered)
         if self._private:
-            return releases.release(self._store.account, step, self._data, query)
+            return releases.release(
+                self._store.account, self._proposal.plan, step, self._data, query
+            )
         values = dict(step.computation.site_step(self._data, query))
         if kept := {name: values.pop(name) for name in step.computation.kept}:
             self._answered = self._answered.model_copy(update={"kept": stored(kept)})
@@ -186,9 +253,9 @@ class Site:
             # except in a private run, where the stored answer is sent again.
             if self._sent is not None or not (self._private or query_digest.hex() == last.query):
                 raise ProtocolError(f"it asked a second question for {self._schedule[index]}")
-        elif due == len(self._schedule):
+        elif max(due, index) >= len(self._schedule):
             raise ProtocolError("it asked for more sums than the plan allows")
-        elif index != due:
+        elif index < due or (index > due and not self._proposal.cohort.threshold):
             raise ProtocolError(f"it asked for step {index}; the plan has {self._schedule[due]}")
         return self._schedule[index]
 
@@ -215,20 +282,27 @@ class Site:
             raise ProtocolError(f"for {step} it sent another model than its log names")
         self._keep_log(lines, records)
 
+    def _catch_up(self, page: pb.LogExcerpt) -> None:
+        lines, records = self._read_log(page)
+        if lines and (self._open or self.log.end is not None):
+            raise ProtocolError("a page of its log came within a sum, or holds the end")
+        self._keep_log(lines, records)
+
     def _conclude(self, outcome: pb.Outcome) -> bytes:
         had_ended = self.log.end is not None
         lines, records = self._read_log(outcome.log)
         if not had_ended:
             self._accept_end(outcome.model_file or None)
         self._keep_log(lines, records)
-        self._handshake = self._masker = self._sent = None
+        self._handshake = self._masker = self._sent = self._open = None
         if self.log.sealed:
             return pb.SiteMessage(receipt=pb.Receipt()).SerializeToString()
         return self._cosign()
 
     def _accept_end(self, model_file: bytes | None) -> None:
         verify_model(self._proposal, self.log, model_file)
-        if self._answered is None or self.log.steps_done > self._answered.step + 1:
+        answered = self._answered.step + 1 if self._answered else 0
+        if self.log.steps_done > answered and not self._proposal.cohort.threshold:
             raise ProtocolError("its log has sums that this site was never asked for")
         if model_file is not None:
             self._store.save_model(model_file)
@@ -237,10 +311,10 @@ class Site:
 
     def _cosign(self) -> bytes:
         """One end for each proposal, even if this site's copy of the log is lost."""
-        head = self.log.head
-        if self._answered is None or self._answered.cosigned not in (None, head.hex()):
+        head, answered = self.log.head, self._answered or Answered()
+        if answered.cosigned not in (None, head.hex()):
             raise ProtocolError("it asked this site to co-sign another log than it did before")
-        self._answered = self._answered.model_copy(update={"cosigned": head.hex()})
+        self._answered = answered.model_copy(update={"cosigned": head.hex()})
         self._store.save_answered(self._answered)
         signature = pb.CoSignature(signature=attestation.cosign(self._key, self._proposal, head))
         return pb.SiteMessage(co_signature=signature).SerializeToString()

@@ -32,6 +32,7 @@ class Policy(Cap):
     min_sites: Annotated[int, Field(ge=FEWEST_SITES)] = FEWEST_SITES
     min_rows: PositiveInt = 20
     require_privacy: bool = False
+    allow_dropouts_without_privacy: bool = False
     datasets: dict[Name, Cap] = {}
 
     def as_toml(self) -> str:
@@ -42,6 +43,8 @@ class Policy(Cap):
             f"min_rows = {self.min_rows}  # the fewest rows to train on, or to evaluate\n"
             f"require_privacy = {str(self.require_privacy).lower()}"
             "  # true refuses a study without differential privacy\n"
+            f"allow_dropouts_without_privacy = {str(self.allow_dropouts_without_privacy).lower()}"
+            "  # two sums can then show this site's values\n"
             f"max_epsilon = {self.max_epsilon}  # the total over all studies of this site's data\n"
             f"max_delta = {self.max_delta}\n"
             "\n# Data about other people can have a budget of its own, for `approve --dataset`:\n"
@@ -70,6 +73,16 @@ class PolicyFile:
     def _refusal(self, why: str) -> RunError:
         return RunError(f"This site's policy refuses the study: {why} in {self.path}.")
 
+    def _check_dropouts(self, threshold: int) -> None:
+        if not self.policy.allow_dropouts_without_privacy:
+            raise self._refusal(
+                "it tolerates dropouts without differential privacy, so two of its sums can show "
+                "this site's values, and allow_dropouts_without_privacy is not set"
+            )
+        if threshold < self.policy.min_sites:
+            least = self.policy.min_sites
+            raise self._refusal(f"a sum may have {threshold} sites, and min_sites is {least}")
+
     def enforce(self, proposal: Proposal, data: SiteData, others: Balance) -> None:
         """`others` holds the data set's charges for other studies than this one."""
         policy, cap = self.policy, self.cap(others.dataset)
@@ -84,6 +97,8 @@ class PolicyFile:
         if cost is None:
             if policy.require_privacy:
                 raise self._refusal("it has no [privacy] table, and require_privacy is set")
+            if threshold := proposal.plan.aggregation.threshold:
+                self._check_dropouts(threshold)
             return
         for key, asked in cost:
             spent, most = getattr(others.spent, key), getattr(cap, f"max_{key}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fairness.intervals import Z
 from fairness.private.evaluation import PrivateEvaluation
 from federation.plan import Plan
-from federation.privacy import Guarantee, Noise
+from federation.privacy import Noise
 from federation.schedule import Schedule, Stage
 from participant.ledger import Balance, Cost
 from participant.policy import Cap
@@ -18,7 +18,7 @@ def describe_guarantee(plan: Plan, noise: Noise, sites: int) -> list[str]:
     multipliers = ", ".join(f"{stage} {value:.3g}" for stage, value in noise.multipliers.items())
     return [
         "The guarantee",
-        paragraph(Guarantee.of(plan.private, noise, sites).statement),
+        paragraph(plan.guarantee(noise, sites).statement),
         paragraph("It does not cover a person's several records, or facts about a whole site."),
         paragraph(
             f"{f'A round takes {rows}. ' * plan.trains}Noise multipliers: {multipliers}. "

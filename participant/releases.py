@@ -1,5 +1,6 @@
 """The one way out of a site in a private run: sample, compute, add noise, record, then send."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -7,28 +8,46 @@ import numpy as np
 from fairness.computation import Query
 from fairness.site_data import SiteData
 from federation.errors import InputError
-from federation.schedule import Step
+from federation.plan import Plan
+from federation.schedule import Step, repeats_of
 from participant.ledger import Account
 from secagg.errors import ProtocolError
 from secagg.layout import Vector
 from secagg.noise import Source
 
 
-def release(account: Account, step: Step, data: SiteData, query: Query) -> Vector:
-    """The noised, unmasked vector for `step`. A repeat gets the same one, whatever it asks."""
+def may_repeat(account: Account, plan: Plan, step: Step) -> bool:
+    """In dropout mode: whether `step` is new to this site, or a repeat that was charged for."""
+    charge, _ = account.read()
+    used = charge.repeats.get(step.stage.value, 0)
+    return step.index > charge.last_step or used < repeats_of(plan, step.stage)
+
+
+def release(account: Account, plan: Plan, step: Step, data: SiteData, query: Query) -> Vector:
+    """The noised, unmasked vector for `step`.
+
+    In a fixed cohort a repeat gets the same one, whatever it asks. In dropout mode it gets a fresh
+    sample and fresh noise: the same noise would cancel between sums over two sets of sites.
+    """
     charge, last = account.read()
-    if step.index == charge.releases_made - 1:
+    repeat, fixed = step.index == charge.last_step, plan.aggregation.threshold is None
+    if repeat and fixed:
         if len(last) != step.layout.nbytes:
             raise InputError(f"The ledger no longer holds this site's answer to {step}.")
+        account.write(charge, last)  # a crash may have come before the first write was durable
         return step.layout.view(np.frombuffer(last, np.uint8).copy())
-    if step.index != charge.releases_made or step.index >= charge.releases_allowed:
+    in_order = step.index == charge.last_step + 1 if fixed else step.index >= charge.last_step
+    within = charge.releases_made < charge.releases_allowed and may_repeat(account, plan, step)
+    if not (in_order and within):
         raise ProtocolError(f"it asked for {step}, which is not the ledger's next release")
     if step.sampling_rate < 1:
         query = replace(query, sample=Source().sample(len(data.train), step.sampling_rate))
     with np.errstate(all="ignore"):  # a warning would tell the site's log about one record
         vector = step.layout.encode(step.computation.site_step(data, query))
-    counted = charge.model_copy(update={"releases_made": step.index + 1})
-    account.write(counted, vector.buffer.tobytes())
+    repeats = Counter(charge.repeats) + Counter({step.stage.value: int(repeat)})
+    made = {"releases_made": charge.releases_made + 1, "last_step": step.index}
+    counted = charge.model_copy(update={**made, "repeats": dict(repeats)})
+    account.write(counted, vector.buffer.tobytes() if fixed else b"")
     return vector
 
 

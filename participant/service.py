@@ -4,6 +4,7 @@ from federation.audit_log import AuditLog
 from federation.errors import InputError
 from federation.observer import Observer
 from federation.proposal import Proposal
+from federation.storage import locked
 from federation.verifier import verify_log
 from participant.agent import take_part
 from participant.home import Home
@@ -14,7 +15,7 @@ from participant.machine import Site
 def participate(home: Home, proposal: Proposal, device: str, observer: Observer) -> AuditLog:
     """Answer the coordinator until the run has ended. Started again, it goes on."""
     home.approved(proposal)
-    with home.holding(proposal) as folder:
+    with home.holding(proposal) as folder, locked(home.path):
         _, approval = home.approved(proposal)  # under the lock, which `approve` also takes
         folder.open_for(proposal)
         log = verify_log(proposal, folder.log_lines())

@@ -32,8 +32,8 @@ class Answered(Settings):
     """
 
     format: Literal[1] = 1
-    step: int
-    query: Hex32
+    step: int = -1
+    query: Hex32 | None = None
     records: int | None = None
     group_counts: list[int] = []
     memory: Stored = {}

@@ -4,6 +4,8 @@
 2. The epoch id hashes the proposal, the cohort and all nonces. A site that finds its own
    nonce in it knows that the epoch is new.
 3. Each site signs a fresh X25519 key with the epoch id, and verifies every other site's.
+
+In dropout mode, a site that is absent has an empty nonce or an empty key.
 """
 
 import os
@@ -19,8 +21,15 @@ from secagg.masks import Masker, Pair
 from secagg.signatures import is_signed, sign
 
 NONCE_BYTES = 32
-_KEY_BYTES = 32
+KEY_BYTES = 32
 _OFFER = "key-offer"
+
+
+def agree(key: X25519PrivateKey, public_key: bytes) -> bytes:
+    try:
+        return key.exchange(X25519PublicKey.from_public_bytes(public_key))
+    except ValueError as error:
+        raise ProtocolError("a site offered a key of low order") from error
 
 
 @dataclass(frozen=True)
@@ -31,24 +40,32 @@ class KeyOffer:
 
 @dataclass(frozen=True)
 class Cohort:
-    """The sites of one proposal, in roster order."""
+    """The sites of one proposal, in roster order. Without a `threshold`, all are needed."""
 
     proposal_digest: bytes
     identities: tuple[Ed25519PublicKey, ...]
+    threshold: int | None = None
 
     def __post_init__(self) -> None:
         if len(self.identities) == 2:
             raise ValueError("with 2 sites, each could subtract its own vector from the sum")
 
+    @property
+    def needed(self) -> int:
+        return self.threshold or len(self.identities)
+
     def epoch_id(self, nonces: Sequence[bytes]) -> bytes:
-        if len(nonces) != len(self.identities) or any(len(n) != NONCE_BYTES for n in nonces):
+        sizes = [len(nonce) for nonce in nonces if nonce]
+        if len(nonces) != len(self.identities) or sizes != [NONCE_BYTES] * max(
+            len(sizes), self.needed
+        ):
             raise ProtocolError("the handshake does not hold one nonce for each site")
         keys = [identity.public_bytes_raw() for identity in self.identities]
         return digest("epoch", self.proposal_digest, *keys, *nonces)
 
     def check_offer(self, epoch: bytes, site: int, offer: KeyOffer) -> None:
         """Stops a relay from substituting a key of its own, or one from an earlier epoch."""
-        if len(offer.public_key) != _KEY_BYTES or not is_signed(
+        if len(offer.public_key) != KEY_BYTES or not is_signed(
             self.identities[site], offer.signature, _OFFER, epoch, offer.public_key
         ):
             raise ProtocolError(
@@ -82,18 +99,12 @@ class Handshake:
         if self.epoch is None or self._key is None:
             raise ProtocolError("the sites' keys came out of order")
         key, self._key = self._key, None
-        if len(offers) != len(self._cohort.identities):
+        present = {site: offer for site, offer in enumerate(offers) if offer.public_key}
+        if len(offers) != len(self._cohort.identities) or len(present) < self._cohort.needed:
             raise ProtocolError("the handshake does not hold one key for each site")
-        pairs = []
-        for site, offer in enumerate(offers):
+        pairs = {}
+        for site, offer in present.items():
             self._cohort.check_offer(self.epoch, site, offer)
-            if site == self._index:
-                continue
-            try:
-                secret = key.exchange(X25519PublicKey.from_public_bytes(offer.public_key))
-            except ValueError as error:
-                raise ProtocolError(
-                    f"site {site + 1} in the roster offered a key of low order"
-                ) from error
-            pairs.append(Pair(secret, adds=self._index < site))
+            if site != self._index:
+                pairs[site] = Pair(agree(key, offer.public_key), adds=self._index < site)
         return Masker(self.epoch, pairs)

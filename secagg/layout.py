@@ -89,10 +89,10 @@ class Layout:
         vector.wide[:_HEADER_WORDS] = (1, losses.saturated, losses.non_finite)
         return vector
 
-    def decode(self, total: Vector) -> Aggregate:
-        """Read the sum of every site's vector. Each put 1 in the check word."""
+    def decode(self, total: Vector, sites: int) -> Aggregate:
+        """Read the sum of that many sites' vectors. Each put 1 in the check word."""
         check, saturated, non_finite = total.wide[:_HEADER_WORDS].tolist()
-        if check != self.sites:
+        if check != sites:
             raise MasksDidNotCancelError(
                 "the masks did not cancel: the sites did not all answer the same broadcast"
             )

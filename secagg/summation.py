@@ -4,6 +4,8 @@ import numpy as np
 
 from secagg.errors import ProtocolError
 from secagg.layout import Aggregate, Layout
+from secagg.masks import add_masks
+from secagg.unmasking import Unmasking
 
 
 class Summation:
@@ -26,7 +28,11 @@ class Summation:
         np.add(self._total.narrow, vector.narrow, out=self._total.narrow)
         self.missing.remove(site)
 
-    def aggregate(self) -> Aggregate:
-        if self.missing:
+    def aggregate(self, unmasking: Unmasking | None = None) -> Aggregate:
+        """With `unmasking`, the sum over the sites that contributed. It works once."""
+        survivors = set(range(self._layout.sites)) - self.missing
+        if unmasking is not None:
+            add_masks(self._total, unmasking.masks(survivors))
+        elif self.missing:
             raise ValueError(f"{len(self.missing)} sites have not contributed yet")
-        return self._layout.decode(self._total)
+        return self._layout.decode(self._total, len(survivors))

@@ -66,16 +66,23 @@ class Afl(Descent[AflSettings, AflState]):
         """What gets a weight: each record's part, this site's parts, and all parts' records."""
         return np.zeros_like(members), 1, population.records
 
-    def site_step(self, data: SiteData, query: Query) -> Arrays:
+    def _weighted(self, data: SiteData, query: Query) -> tuple[Array, Array, Array]:
+        """Each row's part, the parts' weights in this round, and each row's importance."""
         own, width, records = self.parts(data.train.groups, query.population)
         counts = np.bincount(own[own != NO_GROUP], minlength=width)
         weights = query.memory.get("weights", counts / records) / query.arrays["normaliser"]
         weights = weights.clip(_SMALLEST_WEIGHT * (counts > 0), 1)
-
-        batch = self.batch(data, query, data.rng(query.round))
-        parts = own if batch.rows is None else own[batch.rows]
         # `importance` compares with this site's records, and the weights with everyone's.
-        factors = importance(weights * records / max(counts.sum(), 1), counts, parts) / batch.size
+        return own, weights, importance(weights * records / max(counts.sum(), 1), counts, own)
+
+    def mass(self, data: SiteData, query: Query) -> float:
+        return float(self._weighted(data, query)[2].sum()) / query.population.records
+
+    def site_step(self, data: SiteData, query: Query) -> Arrays:
+        own, weights, factors = self._weighted(data, query)
+        batch, width = self.batch(data, query, data.rng(query.round)), len(weights)
+        chosen = slice(None) if batch.rows is None else batch.rows
+        parts, factors = own[chosen], factors[chosen] / batch.size
         gradient, losses = data.train_learner.gradient(
             query.model, batch.rows, batch.labels, factors
         )
@@ -99,4 +106,5 @@ class Afl(Descent[AflSettings, AflState]):
     ) -> tuple[AflState, RoundFigures]:
         after = self.descend(state, aggregate["gradient"], round_number)
         figures = RoundFigures(groups.risks(aggregate))
-        return replace(after, normaliser=aggregate["normaliser"]), figures
+        normaliser = aggregate["normaliser"] if aggregate["normaliser"][0] > 0 else np.ones(1)
+        return replace(after, normaliser=normaliser), figures

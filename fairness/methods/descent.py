@@ -60,6 +60,7 @@ StateT = TypeVar("StateT", bound=DescentState)
 
 class Descent(Method[SettingsT, StateT]):
     objective: ClassVar[str]
+    averaged: ClassVar[tuple[str, ...]] = ("gradient",)
 
     @property
     def fields(self) -> tuple[Field, ...]:

@@ -59,13 +59,16 @@ class FairBatch(LocalTraining[FairBatchSettings, FairBatchState]):
 
     def epoch(self, data: SiteData, query: Query, rng: np.random.Generator) -> Array:
         rates = _row_rates(data, query)
-        if not len(rates):
+        if not rates.any():
             return super().epoch(data, query, rng)
         return rng.choice(len(rates), len(rates), p=rates / rates.sum())
 
+    def mass(self, data: SiteData, query: Query) -> float:
+        return float(_row_rates(data, query).sum()) / query.population.records
+
     def site_step(self, data: SiteData, query: Query) -> Arrays:
         _, _, sums = self.assess(data, query)
-        share = _row_rates(data, query).sum() / query.population.records
+        share = self.mass(data, query)
         return {"update": share * self.train(data, query, mean_loss_gradient(data)), **sums}
 
     def server_step(

@@ -53,6 +53,7 @@ class FairFed(LocalTraining[FairFedSettings, FairFedState]):
     settings_type = FairFedSettings
     state_type = FairFedState
     weighted_by = "a weight that the site keeps to itself"
+    averaged = ("deviation",)
     kept = ("own_weight", "own_deviation", "own_right")
 
     @property
@@ -73,6 +74,9 @@ class FairFed(LocalTraining[FairFedSettings, FairFedState]):
 
     def broadcast(self, state: FairFedState) -> Arrays:
         return {"overall": state.overall, "mean_deviation": state.mean_deviation}
+
+    def mass(self, data: SiteData, query: Query) -> float:
+        return 1 / query.sites
 
     def site_step(self, data: SiteData, query: Query) -> Arrays:
         rows, memory = data.train, query.memory
@@ -108,8 +112,9 @@ class FairFed(LocalTraining[FairFedSettings, FairFedState]):
     def server_step(
         self, state: FairFedState, aggregate: Arrays, round_number: int
     ) -> tuple[FairFedState, RoundFigures]:
+        weighed = aggregate["weight"][0] > 0  # not if every site with a weight has dropped out
         after = replace(
-            moved(state, aggregate["update"] / aggregate["weight"]),
+            moved(state, aggregate["update"] / aggregate["weight"]) if weighed else state,
             overall=np.nan_to_num(_standing(aggregate["right"], aggregate["group_count"])),
             mean_deviation=aggregate["deviation"],
         )

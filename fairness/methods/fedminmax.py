@@ -69,6 +69,12 @@ class FedMinMax(Descent[FedMinMaxSettings, FedMinMaxState]):
         weights = query.arrays["weights"]
         return weights_objection(weights, query.population, self.settings.min_weight)
 
+    def mass(self, data: SiteData, query: Query) -> float:
+        """So a group without a survivor leaves its weight to the others."""
+        weights, population = query.arrays["weights"], query.population
+        total = importance(weights, population.group_counts, data.train.groups).sum()
+        return float(total) / population.records
+
     def site_step(self, data: SiteData, query: Query) -> Arrays:
         """Lines 3, 6 and 7, already scaled by the n_k / n of line 9."""
         batch, counts = (

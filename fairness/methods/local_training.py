@@ -35,6 +35,7 @@ class LocalTraining(Method[SettingsT, StateT]):
     """Mini-batch SGD from the shared model, at a rate that falls on a cosine over the rounds."""
 
     weighted_by: ClassVar[str] = "the site's size"
+    averaged: ClassVar[tuple[str, ...]] = ("update",)
 
     @property
     def fields(self) -> tuple[Field, ...]:

@@ -43,6 +43,7 @@ SettingsT = TypeVar("SettingsT", bound=TailSettings)
 
 class TailMethod(Descent[SettingsT, TailState]):
     state_type = TailState
+    averaged = ("gradient", "tail")
     objective = "the training loss, weighted towards the records with the highest loss"
 
     @property

@@ -38,6 +38,7 @@ SettingsT = TypeVar("SettingsT", bound=TiltedSettings)
 
 class Tilted(LocalTraining[SettingsT, TiltedState]):
     state_type = TiltedState
+    averaged = ("update", "denominator", "mean_risk")
     weighted_by = "the site's size and loss"
 
     @property

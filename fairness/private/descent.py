@@ -73,6 +73,8 @@ def capped(losses: Array, cap: float) -> Array:
 
 class PrivateDescent(Method[SettingsT, StateT]):
     objective: ClassVar[str]
+    averaged: ClassVar[tuple[str, ...]] = ("gradient",)
+    by_group: ClassVar[tuple[str, ...]] = ("group_loss",)
     risk_share: ClassVar[float] = 0.04  # beside the gradient's 1; enough to watch a run
 
     def __init__(self, settings: SettingsT, problem: Problem, sampling_rate: float) -> None:

@@ -7,6 +7,7 @@ noise away. Clipping shrinks a heavy group's gradients, and the adversary makes 
 from dataclasses import dataclass, replace
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field as Constraint
 
 from fairness import optimisers
@@ -70,9 +71,11 @@ class PrivateFedMinMax(PrivateDescent[PrivateFedMinMaxSettings, PrivateFedMinMax
         self, state: PrivateFedMinMaxState, aggregate: Arrays, round_number: int
     ) -> tuple[PrivateFedMinMaxState, RoundFigures]:
         risks, held = self.risks(state, aggregate), state.group_sizes > 0
-        weights = state.weights.copy()
-        if held.any():
-            gains, floor = self.settings.adversary_rate * risks[held], self.settings.min_weight
+        weights, seen = state.weights.copy(), ~np.isnan(risks)
+        if seen.any():
+            # A group with no survivor gets the mean risk, which favours nobody.
+            filled = np.where(seen, risks, np.average(risks[seen], weights=weights[seen]))
+            gains, floor = self.settings.adversary_rate * filled[held], self.settings.min_weight
             weights[held] = optimisers.exponentiated_step(weights[held], gains, floor)
         after = replace(self.descend(state, aggregate, round_number), weights=weights)
         return after, RoundFigures(risks, state.weights)

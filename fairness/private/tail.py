@@ -54,6 +54,7 @@ SettingsT = TypeVar("SettingsT", bound=PrivateTailSettings)
 
 class PrivateTailMethod(PrivateDescent[SettingsT, PrivateTailState]):
     state_type = PrivateTailState
+    averaged = ("gradient", "tail")
     objective = TailMethod.objective
 
     @property

@@ -59,6 +59,8 @@ class PrivateWfdsState(PrivateState):
 class InputMoments(Computation):
     """The mean of each input that is not standardised. A pixel's deviation needs its square."""
 
+    averaged = ("first", "second")
+
     @property
     def fields(self) -> tuple[Field, ...]:
         shape, bound = (self.problem.inputs - self.problem.numeric,), self.problem.input_norm
@@ -98,6 +100,8 @@ def gap_slopes(notion: Notion, means: Array, sizes: Array) -> Array:
 class PrivateWfds(PrivateDescent[PrivateWfdsSettings, PrivateWfdsState]):
     settings_type = PrivateWfdsSettings
     state_type = PrivateWfdsState
+    averaged = ("gradient", "embedding")
+    by_group = ("group_loss", "probabilities")
     objective = "the re-weighted and smoothed training loss"
 
     @property
@@ -187,6 +191,7 @@ class PrivateWfds(PrivateDescent[PrivateWfdsSettings, PrivateWfdsState]):
         if self.settings.radius:
             sizes = np.where(state.group_sizes > 0, state.group_sizes, np.inf)
             means = aggregate["probabilities"] / sizes[:, None]
+            means = np.where(np.isnan(means), state.cell_means, means)  # a cell with no survivor
             after = replace(after, cell_means=kept * state.cell_means + (1 - kept) * means)
         if self.settings.smooths:
             mean = aggregate["embedding"] / state.size

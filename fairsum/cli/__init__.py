@@ -1,5 +1,6 @@
 """The `fairsum` command. Each command imports what it needs, so that `--help` is quick."""
 
+import errno
 import io
 import os
 import signal
@@ -60,6 +61,12 @@ def run(arguments: Sequence[str] | None = None) -> None:
     except FairsumError as error:
         _fail(str(error), error.exit_code)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _fail(
+                f"There is no room to write {error.filename or 'a file'}: {error.strerror}. Free "
+                "some space. A coordinator or site then resumes with the same command.",
+                1,
+            )
         where = f" {error.filename}" if error.filename else " a file"
         misnamed = isinstance(
             error, FileExistsError | FileNotFoundError | IsADirectoryError | NotADirectoryError
@@ -67,10 +74,22 @@ def run(arguments: Sequence[str] | None = None) -> None:
         _fail(f"Cannot use{where}: {error.strerror or error}.", 2 if misnamed else 1)
 
 
+class _Stopped(BaseException):
+    """Every write is atomic or repaired at the next start, so any instant is safe to stop at."""
+
+
+def _stop(number: int, frame: object) -> NoReturn:
+    raise _Stopped(number)
+
+
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures are explained in plain words
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Results are UTF-8 like the files that are read, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    run()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        run()
+    except _Stopped as stop:
+        _fail("Stopped. A coordinator or site resumes with the same command.", 128 + stop.args[0])

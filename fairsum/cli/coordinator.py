@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fairsum.cli.arguments import HomeFolder, PlanFile, ProposalFile
+from fairsum.cli.arguments import AsJson, HomeFolder, PlanFile, ProposalFile, RunArgument
 from federation.errors import InputError
 
 if TYPE_CHECKING:
@@ -95,3 +95,25 @@ def run(
     with progress(proposal.plan) as display:
         coordinate(home, proposal, out, address, display)
     conclude(out)
+
+
+@app.command()
+def status(run: RunArgument, as_json: AsJson = False) -> None:
+    """Show how far a run is, who is connected, and whom it waits for."""
+    from coordinator.status import status_of
+    from fairsum.terminal import result
+
+    found = status_of(run)
+    if as_json:
+        print(found.model_dump_json(indent=2))
+        return
+    lines = [f"State: {found.state}", f"Rounds done: {found.rounds_done:,} of {found.rounds:,}"]
+    if found.due:
+        lines += [f"Due: {found.due}", f"Connected: {', '.join(found.connected) or 'nobody'}"]
+    if found.waiting_for:
+        lines.append(f"Waiting for: {', '.join(found.waiting_for)} {found.waited}")
+    if found.state == "not running":
+        lines.append(
+            "It is unfinished. `fairsum coordinator run` with the same options resumes it."
+        )
+    result("\n".join(lines))

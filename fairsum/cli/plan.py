@@ -41,16 +41,18 @@ def check(
 
     plan, verdict = read_plan(plan_file).plan, ["The plan is valid."]
     parts = [describe_plan(plan)]
+    try:
+        if sites is not None:
+            check_site_count(sites, simulated=True)
+            plan.aggregation.check(sites)
+    except ValueError as error:
+        raise InputError(f"--sites: {error}.") from error
     if plan.privacy is None:
         parts.append(["It has no [privacy] table, so no noise and no formal guarantee."])
     else:
         if sites is None:
-            sites = budget.likely_sites(plan.privacy)
+            sites = budget.likely_sites(plan)
             verdict.insert(0, f"This assumes {sites} sites. Give another number with --sites.")
-        try:
-            check_site_count(sites, simulated=True)
-        except ValueError as error:
-            raise InputError(f"--sites: {error}.") from error
         noise = budget.calibrate(plan, sites)
         parts.append(describe_guarantee(plan, noise, sites))
         parts.append(describe_noise(plan, noise, sites, group_size or [100, 1_000, 10_000]))

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SiteMessage(_message.Message):
-    __slots__ = ("hello", "nonce", "key_offer", "contribution", "refusal", "receipt", "co_signature")
+    __slots__ = ("hello", "nonce", "key_offer", "contribution", "refusal", "receipt", "co_signature", "dealing", "consent", "shares", "chunk")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
     KEY_OFFER_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,10 @@ class SiteMessage(_message.Message):
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     CO_SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    DEALING_FIELD_NUMBER: _ClassVar[int]
+    CONSENT_FIELD_NUMBER: _ClassVar[int]
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     nonce: Nonce
     key_offer: KeyOffer
@@ -23,23 +27,45 @@ class SiteMessage(_message.Message):
     refusal: Refusal
     receipt: Receipt
     co_signature: CoSignature
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., nonce: _Optional[_Union[Nonce, _Mapping]] = ..., key_offer: _Optional[_Union[KeyOffer, _Mapping]] = ..., contribution: _Optional[_Union[Contribution, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., co_signature: _Optional[_Union[CoSignature, _Mapping]] = ...) -> None: ...
+    dealing: Dealing
+    consent: Consent
+    shares: Shares
+    chunk: Chunk
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., nonce: _Optional[_Union[Nonce, _Mapping]] = ..., key_offer: _Optional[_Union[KeyOffer, _Mapping]] = ..., contribution: _Optional[_Union[Contribution, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., co_signature: _Optional[_Union[CoSignature, _Mapping]] = ..., dealing: _Optional[_Union[Dealing, _Mapping]] = ..., consent: _Optional[_Union[Consent, _Mapping]] = ..., shares: _Optional[_Union[Shares, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
 
 class CoordinatorMessage(_message.Message):
-    __slots__ = ("invitation", "nonces", "key_offers", "broadcast", "outcome", "rejection")
+    __slots__ = ("invitation", "nonces", "key_offers", "broadcast", "outcome", "rejection", "log", "dealings", "survivors", "consents", "chunk")
     INVITATION_FIELD_NUMBER: _ClassVar[int]
     NONCES_FIELD_NUMBER: _ClassVar[int]
     KEY_OFFERS_FIELD_NUMBER: _ClassVar[int]
     BROADCAST_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     REJECTION_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    DEALINGS_FIELD_NUMBER: _ClassVar[int]
+    SURVIVORS_FIELD_NUMBER: _ClassVar[int]
+    CONSENTS_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
     invitation: Invitation
     nonces: Nonces
     key_offers: KeyOffers
     broadcast: Broadcast
     outcome: Outcome
     rejection: Rejection
-    def __init__(self, invitation: _Optional[_Union[Invitation, _Mapping]] = ..., nonces: _Optional[_Union[Nonces, _Mapping]] = ..., key_offers: _Optional[_Union[KeyOffers, _Mapping]] = ..., broadcast: _Optional[_Union[Broadcast, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., rejection: _Optional[_Union[Rejection, _Mapping]] = ...) -> None: ...
+    log: LogExcerpt
+    dealings: Dealings
+    survivors: Survivors
+    consents: Consents
+    chunk: Chunk
+    def __init__(self, invitation: _Optional[_Union[Invitation, _Mapping]] = ..., nonces: _Optional[_Union[Nonces, _Mapping]] = ..., key_offers: _Optional[_Union[KeyOffers, _Mapping]] = ..., broadcast: _Optional[_Union[Broadcast, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., rejection: _Optional[_Union[Rejection, _Mapping]] = ..., log: _Optional[_Union[LogExcerpt, _Mapping]] = ..., dealings: _Optional[_Union[Dealings, _Mapping]] = ..., survivors: _Optional[_Union[Survivors, _Mapping]] = ..., consents: _Optional[_Union[Consents, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ("total", "data")
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    total: int
+    data: bytes
+    def __init__(self, total: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("protocol_version", "proposal_digest", "epoch", "log_length")
@@ -144,6 +170,110 @@ class Contribution(_message.Message):
     log_head: bytes
     salt: bytes
     def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., masked: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., log_head: _Optional[bytes] = ..., salt: _Optional[bytes] = ...) -> None: ...
+
+class Dealing(_message.Message):
+    __slots__ = ("epoch", "counter", "public_key", "commitment", "sealed", "abstains")
+    class SealedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: bytes
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    COMMITMENT_FIELD_NUMBER: _ClassVar[int]
+    SEALED_FIELD_NUMBER: _ClassVar[int]
+    ABSTAINS_FIELD_NUMBER: _ClassVar[int]
+    epoch: bytes
+    counter: int
+    public_key: bytes
+    commitment: bytes
+    sealed: _containers.ScalarMap[int, bytes]
+    abstains: bool
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., public_key: _Optional[bytes] = ..., commitment: _Optional[bytes] = ..., sealed: _Optional[_Mapping[int, bytes]] = ..., abstains: _Optional[bool] = ...) -> None: ...
+
+class Dealt(_message.Message):
+    __slots__ = ("public_key", "commitment", "sealed")
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    COMMITMENT_FIELD_NUMBER: _ClassVar[int]
+    SEALED_FIELD_NUMBER: _ClassVar[int]
+    public_key: bytes
+    commitment: bytes
+    sealed: bytes
+    def __init__(self, public_key: _Optional[bytes] = ..., commitment: _Optional[bytes] = ..., sealed: _Optional[bytes] = ...) -> None: ...
+
+class Dealings(_message.Message):
+    __slots__ = ("epoch", "counter", "dealt")
+    class DealtEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: Dealt
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[Dealt, _Mapping]] = ...) -> None: ...
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
+    DEALT_FIELD_NUMBER: _ClassVar[int]
+    epoch: bytes
+    counter: int
+    dealt: _containers.MessageMap[int, Dealt]
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., dealt: _Optional[_Mapping[int, Dealt]] = ...) -> None: ...
+
+class Survivors(_message.Message):
+    __slots__ = ("epoch", "counter", "sites")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
+    SITES_FIELD_NUMBER: _ClassVar[int]
+    epoch: bytes
+    counter: int
+    sites: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., sites: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Consent(_message.Message):
+    __slots__ = ("epoch", "counter", "signature")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    epoch: bytes
+    counter: int
+    signature: bytes
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class Consents(_message.Message):
+    __slots__ = ("epoch", "counter", "signatures")
+    class SignaturesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: bytes
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURES_FIELD_NUMBER: _ClassVar[int]
+    epoch: bytes
+    counter: int
+    signatures: _containers.ScalarMap[int, bytes]
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., signatures: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
+
+class Shares(_message.Message):
+    __slots__ = ("epoch", "counter", "shares")
+    class SharesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: bytes
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    epoch: bytes
+    counter: int
+    shares: _containers.ScalarMap[int, bytes]
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., shares: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("reason",)

@@ -197,7 +197,7 @@ def waiting(tmp_path_factory):
     return federation
 
 
-@given(st.integers(1, 7), st.binary(max_size=40))
+@given(st.integers(1, 15), st.binary(max_size=40))
 def test_arbitrary_bytes_neither_crash_nor_advance_the_coordinator(waiting, field, body):
     waiting.coordinator.receive(0, waiting.sites[0].hello())
     waiting.coordinator.receive(0, bytes([field << 3 | 2, len(body)]) + body)

@@ -26,6 +26,10 @@ def test_a_site_has_no_field_for_a_value_of_its_own():
         "key_offer": {"epoch", "public_key", "signature"},
         "contribution": {"epoch", "counter", "masked", "signature", "log_head", "salt"},
         "refusal": {"reason"},
+        "dealing": {"epoch", "counter", "public_key", "commitment", "sealed", "abstains"},
+        "consent": {"epoch", "counter", "signature"},
+        "shares": {"epoch", "counter", "shares"},
+        "chunk": {"total", "data"},
         "receipt": set(),
         "co_signature": {"signature"},
     }

@@ -101,7 +101,7 @@ def test_a_run_of_another_proposal_fails(fairsum, run, tmp_path):
         (0, "one start record"),
         (3, "where the plan has round 2"),
         (6, "ends the run before"),
-        (7, "not a seal by every site after the end"),
+        (7, "does not follow the end record"),
     ],
 )
 def test_the_coordinator_cannot_sign_a_log_with_a_gap(fairsum, finished, run, left_out, message):

@@ -45,7 +45,7 @@ from tests.support import study
         ('"small"', '"a\\u001b[2J"', "name: 'a\\x1b[2J' holds a control character"),
         ("format = 1", "format = 2", "Upgrade Fairsum"),
         ("[model]", "[privacy]\nepsilon = 1\n[model]", "privacy.delta: this key is required"),
-        ("[model]", "[aggregation]\nthreshold = 3\n[model]", "aggregation.threshold: this version"),
+        ("[model]", "[aggregation]\nthreshold = 3\n[model]", "accept_differencing = true"),
     ],
 )
 def test_a_bad_plan_gets_a_message_that_names_the_key(fairsum, tmp_path, old, new, message):

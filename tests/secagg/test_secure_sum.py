@@ -20,7 +20,14 @@ EPOCH, BROADCAST = b"e" * 32, b"b" * 32
 def maskers(sites):
     secrets = {(a, b): os.urandom(32) for a in range(sites) for b in range(a + 1, sites)}
     return [
-        Masker(EPOCH, [Pair(key, pair[0] == site) for pair, key in secrets.items() if site in pair])
+        Masker(
+            EPOCH,
+            {
+                sum(pair) - site: Pair(key, pair[0] == site)
+                for pair, key in secrets.items()
+                if site in pair
+            },
+        )
         for site in range(sites)
     ]
 
@@ -134,7 +141,10 @@ def test_masks_equal_the_obvious_single_stream():
         )
         for lane, mask in ((expected.wide, stream.wide), (expected.narrow, stream.narrow)):
             lane += mask if pair.adds else -mask
-    assert Masker(EPOCH, pairs).mask(layout.zeros(), 7, BROADCAST) == expected.buffer.tobytes()
+    assert (
+        Masker(EPOCH, dict(enumerate(pairs))).mask(layout.zeros(), 7, BROADCAST)
+        == expected.buffer.tobytes()
+    )
 
 
 def test_mask_key_depends_on_each_of_its_inputs():

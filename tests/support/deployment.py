@@ -4,8 +4,14 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import Future
 
+from coordinator.service import coordinate
+from federation.observer import Observer
+from participant.home import Home
+from participant.service import participate
 from federation.proposal import load_proposal
 from tests.support import study
 
@@ -16,6 +22,20 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def in_thread(function, *arguments):
+    """A daemon, so that a failed test cannot hang on it."""
+    future = Future()
+
+    def work():
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:  # noqa: BLE001 - the test gets it from the future
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
 def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -24,16 +44,16 @@ def wait_until(condition, seconds=90):
 
 
 class Deployment:
-    def __init__(self, fairsum, folder, plan=study.PLAN, host="127.0.0.1", dial="127.0.0.1"):
+    def __init__(self, fairsum, folder, plan=study.PLAN, host="127.0.0.1", dial="127.0.0.1", sites=3):
         self.fairsum, self.folder, self.processes = fairsum, folder, []
         self.hub, self.run = folder / "hub", folder / "run"
-        self.homes = [folder / name for name in ("a", "b", "c")]
+        self.homes = [folder / name for name in "abcde"[:sites]]
         self.plan, self.port = folder / "plan.toml", free_port()
         self.address = f"{dial}:{self.port}"
         self.plan.write_text(plan)
         self.data = [
             study.write_csv(folder / f"{home.name}.csv", study.records(count, seed=count))
-            for home, count in zip(self.homes, (211, 337, 479), strict=True)
+            for home, count in zip(self.homes, (211, 337, 479, 151, 173)[:sites], strict=True)
         ]
         assert fairsum("coordinator", "init", self.hub, "--host", host).code == 0
         for home in self.homes:
@@ -53,7 +73,7 @@ class Deployment:
         return self.fairsum("participant", "approve", home, proposal, "--data", data, "--yes")
 
     def approve_all(self):
-        assert [self.approve(site).code for site in range(3)] == [0, 0, 0]
+        assert all(self.approve(site).code == 0 for site in range(len(self.homes)))
 
     def start(self, *arguments, **environment):
         process = subprocess.Popen(
@@ -72,6 +92,13 @@ class Deployment:
 
     def start_site(self, site, **environment):
         return self.start("participant", "run", self.homes[site], **environment)
+
+    def site_thread(self, site):
+        """An agent in this process, which spares loading torch again. Its sockets are real."""
+        return in_thread(participate, Home(self.homes[site]), self.proposal, "cpu", Observer())
+
+    def coordinator_thread(self, listen=None):
+        return in_thread(coordinate, self.hub, self.proposal, self.run, listen, Observer())
 
     def site_run(self, site):
         return self.homes[site] / "runs" / self.proposal.fingerprint.replace(" ", "")

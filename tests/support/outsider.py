@@ -43,7 +43,7 @@ def verify(folder):
             for number, (card, each) in enumerate(zip(sites, signed["sites"], strict=True), 1):
                 file = folder / "evidence" / f"round-{record['round']}" / f"site-{number}.bin"
                 salt, vector = file.read_bytes()[19:51], file.read_bytes()[51:]
-                committed = hashed("commitment", salt, vector)
+                committed = hashed("commitment", salt, vector, b"")
                 check(card, each["signature"], "contribution", proposal, step, *asked, committed)
                 total = total + np.frombuffer(vector, "<u8")
             assert total[0] == len(sites)

@@ -5,12 +5,13 @@ from tests.support import study
 PLAN = study.PLAN + "\n[privacy]\nepsilon = 4\ndelta = 1e-5\n"
 
 
-def plan(name="fedminmax", keys=None, every=None, **privacy):
+def plan(name="fedminmax", keys=None, every=None, aggregation=None, **privacy):
     document = study.plan().model_dump(exclude_none=True)
     by = {"attribute": "sex"} if name == "wfds" else {"groups": ["sex"]}
     document["method"] = {"name": name, "rounds": 4, **by, **(keys or {})}
     document["privacy"] = {"epsilon": 4, "delta": 1e-5, **privacy}
     document["evaluation"]["every"] = every
+    document["aggregation"] |= aggregation or {}
     return study.Plan.model_validate(document)
 
 

@@ -1,0 +1,59 @@
+"""status.json: whom a running coordinator waits for. It is not synced, and not evidence."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from fairness.settings import Settings
+from federation import documents
+from federation.documents import Name
+from federation.run_folder import RunFolder
+from federation.storage import is_locked
+from federation.verifier import verify_log
+
+_FILE = "status.json"
+
+
+class Status(Settings):
+    """`since` is when the coordinator began to wait for what it waits for now."""
+
+    format: Literal[1] = 1
+    state: Literal["running", "not running", "complete", "stopped"]
+    rounds_done: int
+    rounds: int
+    due: str | None = None
+    connected: list[Name] = []
+    waiting_for: list[Name] = []
+    since: str | None = None
+
+    @property
+    def waited(self) -> str:
+        if self.since is None:
+            return ""
+        since = datetime.fromisoformat(self.since)
+        seconds = max((datetime.now(since.tzinfo) - since).total_seconds(), 0)
+        return f"since {since.astimezone():%F %T} ({seconds:,.0f} s)"
+
+
+def publish(folder: Path, status: Status) -> None:
+    partial = folder / f"{_FILE}.partial"
+    partial.write_text(status.model_dump_json(), encoding="utf-8")
+    partial.replace(folder / _FILE)
+
+
+def withdraw(folder: Path) -> None:
+    (folder / _FILE).unlink(missing_ok=True)
+
+
+def status_of(path: Path) -> Status:
+    folder = RunFolder(path)
+    proposal, running = folder.proposal(), is_locked(path)
+    if running and (path / _FILE).exists():
+        return documents.load(Status, path / _FILE, "status")
+    log = verify_log(proposal, folder.log_lines(whole_only=True))
+    done = {"rounds_done": log.rounds, "rounds": proposal.plan.method.rounds}
+    if log.end is not None and log.sealed:
+        return Status.model_validate(
+            {"state": "stopped" if log.end.stopped else "complete", **done}
+        )
+    return Status.model_validate({"state": "running" if running else "not running", **done})

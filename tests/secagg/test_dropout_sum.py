@@ -1,0 +1,140 @@
+import itertools
+import os
+
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from hypothesis import given
+from hypothesis import strategies as st
+from sympy import nextprime
+
+from secagg import shamir
+from secagg.errors import MasksDidNotCancelError, ProtocolError
+from secagg.fixed_point import Counts
+from secagg.handshake import Cohort, Handshake
+from secagg.layout import Layout, Slot
+from secagg.sharing import Dealer, Occasion, Sharing
+from secagg.summation import Summation
+from secagg.unmasking import Unmasking, recover
+
+SITES, THRESHOLD = 5, 3
+LAYOUT = Layout([Slot("n", (4,), Counts(SITES))], SITES)
+
+
+@given(st.binary(min_size=32, max_size=32), st.integers(2, 7), st.permutations(range(100)))
+def test_any_threshold_of_shares_gives_the_secret_and_one_fewer_does_not(secret, threshold, order):
+    shares = shamir.split(secret, threshold, order[:7])
+    assert shamir.combine(dict(list(shares.items())[-threshold:])) == secret
+    assert shamir.combine(dict(list(shares.items())[: threshold - 1])) != secret
+
+
+def test_the_field_is_that_of_the_first_prime_above_the_secrets():
+    assert nextprime(2**256) == shamir.PRIME
+
+
+class Round:
+    """Five sites that have dealt, with the coordinator's part in the test's hands."""
+
+    def __init__(self):
+        keys = [Ed25519PrivateKey.generate() for _ in range(SITES)]
+        cohort = Cohort(bytes(32), tuple(key.public_key() for key in keys), THRESHOLD)
+        shakes = [Handshake(cohort, key) for key in keys]
+        offers = [shake.offer([each.nonce for each in shakes]) for shake in shakes]
+        self.occasion = Occasion(shakes[0].epoch, 0, bytes(32))
+        pairs = zip(keys, shakes, strict=True)
+        self.sites = [
+            Sharing(cohort, key, shake.finish(offers), self.occasion) for key, shake in pairs
+        ]
+        self.sealed = [site.deal() for site in self.sites]
+        self.dealers = {n: site.dealer for n, site in enumerate(self.sites)}
+
+    def take(self, site, dealers=None):
+        dealers = dealers or self.dealers
+        self.sites[site].take(dealers, {n: self.sealed[n].get(site, b"") for n in dealers})
+
+    def mask(self, site, dealers=None):
+        self.take(site, dealers)
+        return self.sites[site].mask(LAYOUT.encode({"n": np.full(4, 10**site)}))
+
+    def unmask(self, survivors):
+        consents = {n: self.sites[n].consent(survivors) for n in survivors}
+        return {n: self.sites[n].reveal(consents) for n in survivors}
+
+
+@pytest.mark.parametrize("survivors", [*itertools.combinations(range(5), 3), range(5)])
+def test_the_sum_is_exactly_the_survivors(survivors):
+    this, summation = Round(), Summation(LAYOUT)
+    for site in survivors:
+        summation.add(site, this.mask(site))
+    secrets = recover(this.unmask(list(survivors)), THRESHOLD)
+    total = summation.aggregate(Unmasking(this.occasion, this.dealers, secrets))
+    assert total.arrays["n"].tolist() == [sum(10**site for site in survivors)] * 4
+
+
+def test_a_vector_that_comes_too_late_stays_hidden_by_its_self_mask():
+    this, summation = Round(), Summation(LAYOUT)
+    for site in range(5):
+        summation.add(site, this.mask(site))
+    secrets = recover(this.unmask([0, 1, 2, 3]), THRESHOLD)  # it has site 4's key, and no seed
+    with pytest.raises(MasksDidNotCancelError, match="site 5"):
+        summation.aggregate(Unmasking(this.occasion, this.dealers, secrets))
+
+
+def test_sites_that_are_told_different_survivors_reveal_nothing():
+    this = Round()
+    for site in range(5):
+        this.mask(site)
+    told = {0: [0, 1, 2, 3, 4], 1: [0, 1, 2, 3, 4], 2: [0, 1, 2, 3], 3: [0, 1, 2, 3], 4: [0, 1, 4]}
+    consents = {site: this.sites[site].consent(survivors) for site, survivors in told.items()}
+    for site in range(5):
+        with pytest.raises(ProtocolError, match="too few sites signed"):
+            this.sites[site].reveal({n: consents[n] for n in told[site]})
+
+
+def test_one_site_s_signature_does_not_count_for_others():
+    this = Round()
+    this.mask(0)
+    own = this.sites[0].consent([0, 1, 2])
+    with pytest.raises(ProtocolError, match="too few sites signed"):
+        this.sites[0].reveal(dict.fromkeys(range(3), own))
+
+
+def test_a_site_consents_once_and_reveals_once():
+    this = Round()
+    for site in range(5):
+        this.mask(site)
+    this.unmask([0, 1, 2])
+    this.sites[3].consent([0, 1, 3])
+    for again in (lambda: this.sites[0].reveal({}), lambda: this.sites[3].consent([0, 2, 3])):
+        with pytest.raises(ProtocolError, match="twice, or out of order"):
+            again()
+
+
+@pytest.mark.parametrize(
+    "survivors", [[0, 1], [1, 2, 3], [0, 1, 1], [2, 1, 0], [0, 1, 4], [0, 1, 9]]
+)
+def test_a_site_consents_only_to_enough_dealers_with_itself(survivors):
+    this = Round()
+    this.mask(0, {n: this.dealers[n] for n in range(4)})
+    with pytest.raises(ProtocolError, match="survivors"):
+        this.sites[0].consent(survivors)
+
+
+def test_a_site_masks_only_with_enough_keys_that_their_owners_vouch_for():
+    this = Round()
+    with pytest.raises(ProtocolError, match="fewer dealers than the threshold"):
+        this.take(0, {n: this.dealers[n] for n in range(2)})
+    with pytest.raises(ProtocolError, match="site 3 in the roster did not deal"):
+        this.take(1, this.dealers | {2: Dealer(os.urandom(32), this.dealers[2].commitment)})
+    with pytest.raises(ProtocolError, match="lack this site"):
+        this.take(2, {n: this.dealers[n] for n in (0, 1, 3)})
+
+
+def test_a_wrong_share_discards_the_sum():
+    this, summation = Round(), Summation(LAYOUT)
+    for site in range(3):
+        summation.add(site, this.mask(site))
+    shares = this.unmask([0, 1, 2])
+    shares[1][4] = os.urandom(33)
+    with pytest.raises(MasksDidNotCancelError):
+        summation.aggregate(Unmasking(this.occasion, this.dealers, recover(shares, THRESHOLD)))
