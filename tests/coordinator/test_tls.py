@@ -1,5 +1,6 @@
 """Who gets past a real coordinator's TLS, on loopback."""
 
+import shutil
 import socket
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -111,10 +112,15 @@ def test_the_coordinator_is_reached_by_name_by_alias_and_on_another_address(
         assert explained == (host != dial)
 
 
-def test_a_taken_port_and_a_shared_run_folder_are_clear_errors(fairsum, served, tmp_path):
+def test_a_taken_port_and_a_shared_home_or_run_folder_are_clear_errors(fairsum, served, tmp_path):
     command = ("coordinator", "run", served.hub, served.proposal_file, "--out")
     assert "Another Fairsum process" in fairsum(*command, served.run).err
-    assert "Cannot listen on" in fairsum(*command, tmp_path / "second").err
+    assert f"is using {served.hub}" in fairsum(*command, tmp_path / "second").err
+    copy = shutil.copytree(served.hub, tmp_path / "copy")
+    outcome = fairsum(
+        "coordinator", "run", copy, served.proposal_file, "--out", tmp_path / "second"
+    )
+    assert "Cannot listen on" in outcome.err
 
 
 def test_an_agent_stops_when_the_coordinator_runs_a_plan_it_did_not_approve(

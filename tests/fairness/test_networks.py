@@ -5,6 +5,7 @@ from torch import nn
 
 from fairness.architectures import Architecture, initial_parameters
 from fairness.learner import Learner
+from fairness.networks import bind
 from fairness.problem import Model, Problem
 
 
@@ -76,3 +77,10 @@ def test_resnet18_has_its_usual_size_a_small_micro_batch_and_a_calm_start():
     assert learner.micro_batch < 10
     model = Model(initial_parameters(problem.layers, rng), np.zeros(0), np.zeros(0))
     assert learner.score(model, np.array([0, 1]))[0] == pytest.approx(np.log(10), abs=1)
+
+
+def test_a_model_with_an_integer_buffer_is_refused_by_name():
+    module = nn.Sequential(nn.Linear(2, 2))
+    module[0].register_buffer("steps", torch.zeros(1, dtype=torch.int64))
+    with pytest.raises(ValueError, match=r"the buffer '0\.steps'"):
+        bind(module, torch.zeros(6))

@@ -10,9 +10,9 @@ from concurrent.futures import Future
 
 from coordinator.service import coordinate
 from federation.observer import Observer
+from federation.proposal import load_proposal
 from participant.home import Home
 from participant.service import participate
-from federation.proposal import load_proposal
 from tests.support import study
 
 
@@ -44,7 +44,9 @@ def wait_until(condition, seconds=90):
 
 
 class Deployment:
-    def __init__(self, fairsum, folder, plan=study.PLAN, host="127.0.0.1", dial="127.0.0.1", sites=3):
+    def __init__(
+        self, fairsum, folder, plan=study.PLAN, host="127.0.0.1", dial="127.0.0.1", sites=3
+    ):
         self.fairsum, self.folder, self.processes = fairsum, folder, []
         self.hub, self.run = folder / "hub", folder / "run"
         self.homes = [folder / name for name in "abcde"[:sites]]

@@ -55,11 +55,12 @@ class Federation:
             assert self.transport.deliver_one()
 
     def intercept(self):
-        """Take the next message off its way to site 0."""
+        """Take the next message off its way. `intercepted` is the site that it was for."""
         taken, downward = [], self.transport.downward
-        self.transport.downward = lambda site, data: taken.append(data) or ()
+        self.transport.downward = lambda site, data: taken.extend((data, site)) or ()
         self.transport.deliver_one()
         self.transport.downward = downward
+        self.intercepted = taken[1]
         return pb.CoordinatorMessage.FromString(taken[0])
 
     def restart_site(self, site):

@@ -1,0 +1,78 @@
+"""The test vectors of docs/protocol.md, read from that page."""
+
+import hashlib
+import hmac
+import re
+from pathlib import Path
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from secagg import shamir
+from secagg.fixed_point import Counts, Reals
+from secagg.framing import digest, frame
+from secagg.handshake import Cohort, agree
+from secagg.layout import Layout, Slot
+from secagg.masks import Masker, Pair, derive, mask_key
+from secagg.sharing import Dealer, Occasion, seed_commitment
+from secagg.signatures import sign
+from tests.support import outsider
+
+
+def of(byte):
+    return bytes([byte]) * 32
+
+
+def computed():
+    identities = [Ed25519PrivateKey.from_private_bytes(of(n)) for n in (1, 2, 3)]
+    keys = [X25519PrivateKey.from_private_bytes(of(n)) for n in (0x21, 0x22, 0x23)]
+    public = [key.public_key().public_bytes_raw() for key in keys]
+    cohort = Cohort(of(0xAA), tuple(each.public_key() for each in identities))
+    epoch = cohort.epoch_id([of(n) for n in (0x11, 0x12, 0x13)])
+    pairs = {peer: Pair(agree(keys[0], public[peer]), adds=True) for peer in (1, 2)}
+    layout = Layout([Slot("n", (1,), Counts(3)), Slot("x", (2,), Reals.compact(16, 3))], 3)
+    vector = layout.encode({"n": np.array([5]), "x": np.array([0.5, -1.25])})
+    occasion = Occasion(epoch, 7, of(0xBB))
+    dealers = {n: Dealer(public[n], seed_commitment(of(0x31 + n))) for n in range(3)}
+    return {
+        "Frame": frame("example", "é", 7),
+        "Hash": digest("example", "é", 7),
+        "Epoch id": epoch,
+        "Key offer": sign(identities[0], "key-offer", epoch, public[0]),
+        "Pair secret": pairs[1].secret,
+        "Mask key": mask_key(pairs[1].secret, epoch, 7, of(0xBB)),
+        "Vector": vector.buffer.tobytes(),
+        "Masked vector": Masker(epoch, pairs).mask(vector, 7, of(0xBB)),
+        "Seed commitment": seed_commitment(of(0x31)),
+        "Self-mask key": occasion.self_mask(of(0x31)),
+        "Sealing key": derive(pairs[1].secret, "share-key", epoch, 7, 0),
+        "Dealers digest": occasion.dealers_digest(dealers),
+        "Share": shamir.shares_of([2**256, int.from_bytes(of(0x31))], [2])[2],
+    }
+
+
+def documented():
+    page = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
+    rows = re.findall(
+        r"^\| ([^|]+) \|[^|]+\| `([0-9a-f]+)` \|$", page.split("## Test vectors")[1], re.M
+    )
+    return {name: bytes.fromhex(value) for name, value in rows}
+
+
+def test_the_code_gives_the_documented_vectors():
+    assert computed() == documented()
+
+
+def test_the_documented_derivations_hold_without_the_code():
+    known = documented()
+    info = outsider.frame("mask", known["Epoch id"], 7, of(0xBB))
+    extracted = hmac.digest(bytes(32), known["Pair secret"], "sha256")
+    assert hmac.digest(extracted, info + b"\x01", "sha256") == known["Mask key"]
+    assert hashlib.sha256(known["Frame"]).digest() == known["Hash"]
+    assert outsider.frame("example", "é".encode(), 7) == known["Frame"]
+    assert np.frombuffer(known["Vector"], "<u8", 4).tolist() == [1, 0, 0, 5]
+    assert (np.frombuffer(known["Vector"][32:], "<i4") / 2**25).tolist() == [0.5, -1.25]
+    assert int.from_bytes(known["Share"]) == (3 * 2**256 + int.from_bytes(of(0x31))) % (
+        2**256 + 297
+    )
