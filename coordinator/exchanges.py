@@ -14,13 +14,14 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from coordinator.run import Run
+from coordinator.training import NeedsMoreSitesError
 from federation import attestation, wire
 from federation.generated import wire_pb2 as pb
 from federation.log_records import Attestation, Epoch, Interruption, SignedSum
 from federation.schedule import Stage
 from secagg import shamir
 from secagg.errors import ProtocolError
-from secagg.handshake import KEY_BYTES, NONCE_BYTES, KeyOffer
+from secagg.handshake import KEY_BYTES, NONCE_BYTES, KeyOffer, check_public_key
 from secagg.sharing import SEALED_BYTES, Dealer, Occasion, is_consent
 from secagg.summation import Summation
 from secagg.unmasking import Unmasking, recover
@@ -89,6 +90,7 @@ def _handshake(run: Run, attendance: Attendance, attempt: int) -> Exchange[tuple
         return reply.nonce
 
     def take_offer(site: int, offer: pb.KeyOffer) -> pb.KeyOffer:
+        check_public_key(offer.public_key)
         cohort.check_offer(epoch_id, site, KeyOffer(offer.public_key, offer.signature))
         return offer
 
@@ -169,19 +171,18 @@ class _Sum:
         self._finish((yield self._ask("contribution", messages, self._add)), None)
 
     def with_dropouts(self) -> Exchange[bool]:
-        """Returns False if too many sites have no privacy budget left for a repeat."""
+        """Returns False if the sum must wait for more sites."""
         broadcast, cohort, members = self._broadcast(), self._cohort, set(self._attendance.members)
         digest = wire.broadcast_digest(broadcast, wire.query_digest(broadcast.query))
         occasion = Occasion(self._of["epoch"], self._of["counter"], digest)
 
         def take_dealing(site: int, dealing: pb.Dealing) -> pb.Dealing | None:
-            if dealing.abstains:
+            if dealing.abstains and self._run.proposal.noise:
                 return None
+            check_public_key(dealing.public_key)
             sizes = {len(dealing.sealed.get(peer, b"")) for peer in members - {site}}
-            if {len(dealing.public_key), len(dealing.commitment)} != {KEY_BYTES} or sizes != {
-                SEALED_BYTES
-            }:
-                raise ProtocolError("its dealing lacks a key, or shares for some site")
+            if len(dealing.commitment) != KEY_BYTES or sizes != {SEALED_BYTES}:
+                raise ProtocolError("its dealing lacks a commitment, or shares for some site")
             return dealing
 
         replies = yield self._ask("dealing", _to_each(members, broadcast=broadcast), take_dealing)
@@ -213,7 +214,11 @@ class _Sum:
         enough = dict(sorted(consents.items())[: cohort.needed])
         messages = _to_each(consents, consents=pb.Consents(**self._of, signatures=enough))
         shares = yield self._ask("shares", messages, take_shares)
-        self._finish(attested, Unmasking(occasion, dealers, recover(shares, cohort.needed)))
+        try:
+            self._finish(attested, recover(occasion, dealers, survivors, shares, cohort.needed))
+        except NeedsMoreSitesError:
+            self._run.record(Interruption(cause="too few holders among the sites present"))
+            return False
         return True
 
     def _dealings_for(self, site: int, dealings: Mapping[int, pb.Dealing]) -> bytes:

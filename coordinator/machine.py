@@ -75,8 +75,10 @@ class Coordinator:
         """Whether enough sites are ready for `go_on` to do without the others."""
         if self._fixed or self.sealed:
             return False
-        ready = self._cosigned if self.ended else self._replies if self._ask else self._connected
-        return len(ready) >= self._needed
+        if self.ended:
+            return len(self._cosigned) >= self._needed
+        # Those that wait for the next epoch count, or one hung member would keep them all out.
+        return len(self._replies.keys() | (self._connected - self._missing())) >= self._needed
 
     def go_on(self) -> list[Delivery]:
         """The patience for the missing sites has run out. They can dial again."""
@@ -137,7 +139,8 @@ class Coordinator:
         return [Delivery(site, None, closes=True)]
 
     def _hello(self, site: int, hello: pb.Hello) -> list[Delivery]:
-        self._drop(site, "site disconnected")
+        if site in self._connected:
+            raise ProtocolError("it said Hello twice on one stream")
         if hello.protocol_version != wire.PROTOCOL_VERSION:
             who = "it" if hello.protocol_version < wire.PROTOCOL_VERSION else "this coordinator"
             return self._reject(site, pb.Rejection.REASON_VERSION, f"{who} must upgrade Fairsum")
@@ -207,7 +210,9 @@ class Coordinator:
         self.turn += 1
 
     def _give_up(self) -> None:
+        at_once = self._at_once  # if patience has just run out, it is not owed again
         self._abandon()
+        self._at_once = at_once
         self.run.record(Interruption(cause="too few sites"))
 
     def _co_signature(self, site: int, signature: bytes) -> None:

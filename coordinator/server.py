@@ -16,6 +16,8 @@ from federation.observer import Observer
 _TICK_SECONDS = 0.25
 _NOTICE_SECONDS = 2.0  # before naming the sites that a round waits for
 _LINGER_SECONDS = 60.0  # for sites that have not fetched the sealed log
+_HANDOVER_SECONDS = 600.0  # for one that is connected, and may be fetching a large model
+_GRACE_SECONDS = 5.0  # for the last message of a stream that has ended
 
 
 class Server:
@@ -25,6 +27,7 @@ class Server:
         self._listener, self._machine, self._observer = listener, machine, observer
         self._plan, self._folder = machine.run.proposal.plan, machine.run.folder.path
         self._streams: dict[int, Stream] = {}
+        self._ending: dict[int, tuple[Stream, float]] = {}
         self._turn, self._turn_began, self._since = -1, 0.0, ""
         self._could_go_on_at = math.inf
         self._shown: Status | None = None
@@ -45,7 +48,7 @@ class Server:
                     self._handle(self._listener.events.get(timeout=_TICK_SECONDS))
                     last_event = time.monotonic()
                 idle = time.monotonic() - max(last_event, self._turn_began)
-                if machine.sealed and not self._streams and idle > linger:
+                if machine.sealed and idle > (_HANDOVER_SECONDS if self._streams else linger):
                     return
         finally:
             for stream in self._streams.values():
@@ -64,6 +67,11 @@ class Server:
 
     def _tick(self) -> None:
         now, machine = time.monotonic(), self._machine
+        for site, (_, deadline) in list(self._ending.items()):
+            if now > deadline:
+                self._ending.pop(site)[0].cancel()
+        if any(stream.queueing for stream in self._streams.values()):
+            self._could_go_on_at = math.inf  # a site that is kept waiting is not slow
         if self._listener.events.empty():  # or the delay is this process's own
             if now - self._could_go_on_at > self._plan.aggregation.patience_seconds:
                 self._deliver(machine.go_on())
@@ -112,11 +120,13 @@ class Server:
             self._end(site)
 
     def _cut(self, site: int) -> None:
-        if stream := self._streams.get(site):
-            stream.cancel()
-            self._end(site)
+        self._end(site)
+        if site in self._ending:
+            self._ending.pop(site)[0].cancel()
 
     def _end(self, site: int) -> None:
         if stream := self._streams.pop(site, None):
             stream.outbox.put(None)
+            # A peer that has stopped reading would keep its thread for ever.
+            self._ending[site] = stream, time.monotonic() + _GRACE_SECONDS
             self._deliver(self._machine.disconnected(site))

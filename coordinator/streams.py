@@ -1,5 +1,6 @@
 """The sites' gRPC streams, as events in one queue. gRPC's threads only move bytes."""
 
+import math
 import queue
 import threading
 import time
@@ -33,6 +34,7 @@ class Stream:
     outbox: queue.SimpleQueue[bytes | None] = field(default_factory=queue.SimpleQueue)
     handled: threading.Event = field(default_factory=threading.Event)
     last_chunk: float | None = None  # while it holds one of the places for a large message
+    queueing: bool = False  # for such a place
 
 
 @dataclass(frozen=True)
@@ -108,10 +110,14 @@ class Listener:
 
     def _take(self, stream: Stream, assembler: Assembler, data: bytes) -> None:
         if is_chunk(data):
-            if stream.last_chunk is None and not self._wait(self._places.acquire):
-                return
+            if stream.last_chunk is None:
+                stream.queueing = True
+                placed, stream.queueing = self._wait(self._places.acquire), False
+                if not placed:
+                    return
             stream.last_chunk = time.monotonic()
         if (whole := assembler.add(data)) is not None:
+            stream.last_chunk = stream.last_chunk and math.inf  # any delay now is not the site's
             self._post(Event(stream, "message", whole))
             self._give_place_back(stream)
 

@@ -13,7 +13,7 @@ from fairness.problem import Model
 from fairness.small_cells import is_small
 from fairness.survivors import OverSurvivors
 from federation import relay
-from federation.log_records import Evaluated, Round, SignedSum
+from federation.log_records import Counted, Evaluated, Round, SignedSum
 from federation.model_file import model_digest
 from federation.proposal import Proposal
 from federation.schedule import Stage, Step
@@ -24,6 +24,10 @@ _DIGITS = 6
 
 class CannotContinueError(Exception):
     """The aggregates show that the run must end. The reason goes into the log."""
+
+
+class NeedsMoreSitesError(Exception):
+    """The sites that are absent may hold the groups that look thinly held."""
 
 
 @dataclass(frozen=True)
@@ -81,12 +85,17 @@ class Training:
         aggregate: Aggregate,
         signed: SignedSum,
         cohort: list[str] | None,
-    ) -> tuple[Learned | None, Round | Evaluated | None]:
+    ) -> tuple[Learned | None, Counted | Round | Evaluated | None]:
         if aggregate.losses.non_finite:
             what = f"{aggregate.losses.non_finite} values in {step} were not finite"
             raise _diverged(what) if self._plan.trains else CannotContinueError(what)
         if step.is_screening and (why := relay.objection(self._proposal, step, aggregate.arrays)):
-            raise CannotContinueError(why)
+            partial = cohort is not None and len(cohort) < len(self._proposal.sites)
+            raise (
+                NeedsMoreSitesError
+                if partial and step.stage is Stage.HOLDERS
+                else CannotContinueError(why)
+            )
         if step.stage is Stage.PREPARATION and aggregate.losses.saturated:
             raise CannotContinueError(f"the sums of {step} are out of range")
         if step.stage is Stage.HOLDERS:
@@ -94,7 +103,7 @@ class Training:
         if step.stage is Stage.EVALUATION:
             return learned, self._evaluate(step, learned, aggregate, signed)
         if learned is None:
-            return self._start(aggregate.arrays), None
+            return self._start(aggregate.arrays), Counted(cohort=cohort) if cohort else None
         if isinstance(step.computation, OverSurvivors):
             scaled = step.computation.scaled(aggregate.arrays, learned.population, step.deviations)
             aggregate = replace(aggregate, arrays=scaled)

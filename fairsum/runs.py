@@ -86,6 +86,12 @@ class OpenedRun:
         attested = zip(self.proposal.sites, self.evaluation().signed.sites, strict=True)
         if absent := [card.name for card, each in attested if each is None]:
             found.append(f"This evaluation lacks the records of {', '.join(absent)}.")
+        census, names = self.log.census, [card.name for card in self.proposal.sites]
+        if missed := [name for name in names if census and name not in census.cohort]:
+            found.append(
+                f"The census lacks {', '.join(missed)}. A training group that only they hold got "
+                "no weight, and the groups' shares and the inputs' scale are the other sites'."
+            )
         if self.log.saturated:
             found.append(f"{self.log.saturated:,} values were clipped to their bounds in this run.")
         return found

@@ -12,6 +12,7 @@ from federation import attestation
 from federation.documents import describe
 from federation.errors import VerificationError
 from federation.log_records import (
+    Counted,
     End,
     Entry,
     Epoch,
@@ -57,6 +58,7 @@ class AuditLog:
         self.head = proposal.digest
         self.rounds = 0
         self.saturated = 0
+        self.census: Counted | None = None
         self.last_round: Round | None = None
         self.last_evaluation: Evaluated | None = None
         self.end: End | None = None
@@ -133,6 +135,11 @@ class AuditLog:
             case Interruption():
                 if record.site is not None and record.site not in self._names:
                     raise self._fault("names a site that is not in the proposal")
+            case Counted():
+                if self.census is not None or self.rounds:
+                    raise self._fault("is out of place: the census comes once, before the rounds")
+                self._check_cohort(record.cohort, among=self._members)
+                self.census = record
             case Round():
                 self._take_round(record)
             case Evaluated():

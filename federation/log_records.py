@@ -28,6 +28,7 @@ Cause = Literal[
     "coordinator restarted",
     "masks did not cancel",
     "too few sites",
+    "too few holders among the sites present",
     "site disconnected",
     "site was too slow",
     "site broke the protocol",
@@ -40,6 +41,13 @@ class Interruption(Settings):
     type: Literal["interruption"] = "interruption"
     cause: Cause
     site: str | None = None
+
+
+class Counted(Settings):
+    """In dropout mode: the sites in the census, which fixes the groups and the inputs' scale."""
+
+    type: Literal["census"] = "census"
+    cohort: list[str]
 
 
 class Round(Settings):
@@ -98,7 +106,7 @@ class Seal(Settings):
     signatures: list[Hex64 | None]
 
 
-Record = Start | Epoch | Interruption | Round | Evaluated | End | Seal
+Record = Start | Epoch | Interruption | Counted | Round | Evaluated | End | Seal
 
 
 class Entry(Settings):

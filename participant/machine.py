@@ -25,7 +25,7 @@ from fairness.survivors import OverSurvivors
 from federation import attestation, relay, wire
 from federation.errors import InputError, RunError, VerificationError
 from federation.generated import wire_pb2 as pb
-from federation.log_records import Record
+from federation.log_records import Record, Round
 from federation.model_file import model_digest
 from federation.observer import Observer
 from federation.proposal import Proposal
@@ -82,6 +82,7 @@ class Site:
         self._proposal, self._key, self._data = proposal, key, data
         self._store, self._observer = store, observer
         self._schedule = proposal.schedule
+        self._name = proposal.sites[proposal.cohort.identities.index(key.public_key())].name
         self._private = proposal.plan.privacy is not None
         self._answered = store.answered()
         self._handshake: Handshake | None = None
@@ -323,7 +324,22 @@ class Site:
         if excerpt.first_index > self.log.length:
             raise ProtocolError("it left out part of its log")
         lines = excerpt.lines[self.log.length - excerpt.first_index :]
-        return lines, [self.log.read(line) for line in lines]
+        return lines, [self._read_record(line) for line in lines]
+
+    def _read_record(self, line: bytes) -> Record:
+        """Any two cohorts overlap, so no invented round gets past enough sites to be sealed."""
+        record = self.log.read(line)
+        if isinstance(record, Round) and record.cohort is not None:
+            step, answered = self.log.steps_done - 1, self._answered or Answered()
+            if self._name in record.cohort and step > answered.step:
+                raise ProtocolError(
+                    f"its log puts this site in round {record.round}, which it missed"
+                )
+            if self._open and self._open[1].step.index == step:
+                signed = self._proposal.names(self._open[0].survivors)
+                if signed and signed != record.cohort:
+                    raise ProtocolError("its log has other survivors than this site signed")
+        return record
 
     def _keep_log(self, lines: list[bytes], records: list[Record]) -> None:
         self._store.append_log(lines)

@@ -29,7 +29,12 @@ def agree(key: X25519PrivateKey, public_key: bytes) -> bytes:
     try:
         return key.exchange(X25519PublicKey.from_public_bytes(public_key))
     except ValueError as error:
-        raise ProtocolError("a site offered a key of low order") from error
+        raise ProtocolError("a site offered a malformed key, or one of low order") from error
+
+
+def check_public_key(public_key: bytes) -> None:
+    """So that the site that offers a bad key is turned away, and not all who would get it."""
+    agree(X25519PrivateKey.generate(), public_key)
 
 
 @dataclass(frozen=True)

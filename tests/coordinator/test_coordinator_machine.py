@@ -178,6 +178,12 @@ def test_a_site_that_does_not_match_is_turned_away(federation, field, value, rea
     assert rejection(federation.coordinator.receive(0, message.SerializeToString())) == reason
 
 
+def test_a_second_hello_on_one_stream_is_turned_away(federation):
+    federation.transport.connect(0)
+    deliveries = federation.coordinator.receive(0, federation.sites[0].hello())
+    assert rejection(deliveries) == pb.Rejection.REASON_PROTOCOL
+
+
 def test_a_short_contribution_never_enters_the_sum(federation, undisturbed):
     federation.advance_to(3)
     reply = federation.sites[0].receive(federation.intercept().SerializeToString())
@@ -199,6 +205,7 @@ def waiting(tmp_path_factory):
 
 @given(st.integers(1, 15), st.binary(max_size=40))
 def test_arbitrary_bytes_neither_crash_nor_advance_the_coordinator(waiting, field, body):
+    waiting.coordinator.disconnected(0)
     waiting.coordinator.receive(0, waiting.sites[0].hello())
     waiting.coordinator.receive(0, bytes([field << 3 | 2, len(body)]) + body)
     assert waiting.coordinator.waiting_for() == ["site-0", "site-1", "site-2"]

@@ -93,6 +93,7 @@ def test_a_site_that_is_away_from_the_start_or_for_long_rejoins(fairsum, tmp_pat
     assert federation.opened().evaluation().figures.overall.count == sum(map(len, FIVE))
     assert all(store.lines == list(federation.folder.log_lines()) for store in federation.stores)
     assert fairsum("audit", "report", tmp_path).code == 0
+    assert "The census lacks site-4" in " ".join(federation.opened().warnings())
     assert "6 of 40" in (tmp_path / "report.html").read_text()
 
 
@@ -112,6 +113,68 @@ def test_a_slow_site_is_left_behind_and_still_gets_the_outcome(tmp_path):
     federation.transport.connect(2)
     federation.transport.drain()
     assert federation.stores[2].model_file == federation.folder.model_bytes()
+
+
+def test_one_hung_member_does_not_keep_out_the_sites_that_wait_to_join(tmp_path):
+    federation = Flaky(tmp_path, dropouts.plan(3), FIVE, dict.fromkeys((3, 4), (2, "dealing")))
+    federation.advance_to(3)
+    federation.transport.downward = lambda site, data: [] if site == 0 else [data]
+    federation.come_back()
+    federation.transport.drain()
+    federation.transport.post(federation.coordinator.go_on())
+    federation.transport.drain()
+    assert federation.opened().log.last_round.cohort == ["site-1", "site-2", "site-3", "site-4"]
+
+
+def test_a_holder_that_drops_out_of_the_count_is_waited_for(tmp_path):
+    plan = study.plan(aggregation={"threshold": 3, "accept_differencing": True})
+    parts = [*FIVE[:3], study.records(60, sex="M")]
+    federation = Flaky(tmp_path, plan, parts, {0: (0, "contribution")}).play()
+    assert logged(federation, "interruption")[-1]["cause"].startswith("too few holders")
+    federation.come_back()
+    federation.transport.drain()
+    assert federation.opened().status == "complete"
+
+
+@pytest.mark.parametrize(
+    ("asked", "cohort", "complaint"),
+    [
+        (False, range(5), "which it missed"),
+        (True, range(4), "other survivors than this site signed"),
+    ],
+)
+def test_a_site_refuses_a_log_with_an_invented_round_or_cohort(tmp_path, asked, cohort, complaint):
+    federation = Flaky(tmp_path, dropouts.plan(3), FIVE)
+    run, names = federation.run, federation.proposal.names(cohort)
+    finish = run.finish_step
+
+    def lying(aggregate, signed, true_cohort, relayed):
+        if run.step.index != 2:
+            return finish(aggregate, signed, true_cohort, relayed)
+        finish(aggregate, signed, names, relayed)
+        return None if asked else finish(aggregate, signed, names, relayed)
+
+    run.finish_step = lying
+    with pytest.raises(ProtocolError, match=complaint):
+        federation.play()
+
+
+@pytest.mark.parametrize(
+    "change", [{"public_key": bytes(32)}, {"abstains": True, "public_key": b""}]
+)
+def test_a_bad_dealing_costs_only_its_own_site_the_sum(tmp_path, change):
+    federation = Flaky(tmp_path, dropouts.plan(3), FIVE)
+
+    def spoil(dealing):
+        for key, value in change.items():
+            setattr(dealing, key, value)
+
+    federation.transport.upward = altering("dealing", spoil, (0,), pb.SiteMessage)
+    federation.transport.downward = lambda site, data: (
+        [data] * (site in federation.coordinator._connected)
+    )
+    assert federation.play().opened().status == "complete"
+    assert logged(federation, "interruption")[0]["site"] == "site-0"
 
 
 def evaluated_without_one(folder):

@@ -15,7 +15,7 @@ from secagg.handshake import Cohort, Handshake
 from secagg.layout import Layout, Slot
 from secagg.sharing import Dealer, Occasion, Sharing
 from secagg.summation import Summation
-from secagg.unmasking import Unmasking, recover
+from secagg.unmasking import recover
 
 SITES, THRESHOLD = 5, 3
 LAYOUT = Layout([Slot("n", (4,), Counts(SITES))], SITES)
@@ -60,14 +60,16 @@ class Round:
         consents = {n: self.sites[n].consent(survivors) for n in survivors}
         return {n: self.sites[n].reveal(consents) for n in survivors}
 
+    def recover(self, shares):
+        return recover(self.occasion, self.dealers, shares.keys(), shares, THRESHOLD)
+
 
 @pytest.mark.parametrize("survivors", [*itertools.combinations(range(5), 3), range(5)])
 def test_the_sum_is_exactly_the_survivors(survivors):
     this, summation = Round(), Summation(LAYOUT)
     for site in survivors:
         summation.add(site, this.mask(site))
-    secrets = recover(this.unmask(list(survivors)), THRESHOLD)
-    total = summation.aggregate(Unmasking(this.occasion, this.dealers, secrets))
+    total = summation.aggregate(this.recover(this.unmask(list(survivors))))
     assert total.arrays["n"].tolist() == [sum(10**site for site in survivors)] * 4
 
 
@@ -75,9 +77,9 @@ def test_a_vector_that_comes_too_late_stays_hidden_by_its_self_mask():
     this, summation = Round(), Summation(LAYOUT)
     for site in range(5):
         summation.add(site, this.mask(site))
-    secrets = recover(this.unmask([0, 1, 2, 3]), THRESHOLD)  # it has site 4's key, and no seed
+    unmasking = this.recover(this.unmask([0, 1, 2, 3]))  # it has site 4's key, and no seed
     with pytest.raises(MasksDidNotCancelError, match="site 5"):
-        summation.aggregate(Unmasking(this.occasion, this.dealers, secrets))
+        summation.aggregate(unmasking)
 
 
 def test_sites_that_are_told_different_survivors_reveal_nothing():
@@ -130,11 +132,13 @@ def test_a_site_masks_only_with_enough_keys_that_their_owners_vouch_for():
         this.take(2, {n: this.dealers[n] for n in (0, 1, 3)})
 
 
-def test_a_wrong_share_discards_the_sum():
+def test_a_wrong_share_discards_the_sum_unless_there_is_a_spare():
     this, summation = Round(), Summation(LAYOUT)
-    for site in range(3):
+    for site in range(4):
         summation.add(site, this.mask(site))
-    shares = this.unmask([0, 1, 2])
+    shares = this.unmask([0, 1, 2, 3])
     shares[1][4] = os.urandom(33)
+    assert summation.aggregate(this.recover(shares)).arrays["n"][0] == 1111
+    shares[2][0] = os.urandom(33)
     with pytest.raises(MasksDidNotCancelError):
-        summation.aggregate(Unmasking(this.occasion, this.dealers, recover(shares, THRESHOLD)))
+        this.recover(shares)
