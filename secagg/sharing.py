@@ -84,7 +84,7 @@ class Sharing:
         self.dealer = Dealer(self._key.public_key().public_bytes_raw(), seed_commitment(self._seed))
         self._dealers: Mapping[int, Dealer] = {}
         self._held: dict[int, bytes] = {}  # for each dealer, a share of its seed and one of its key
-        self.survivors: Sequence[int] = ()
+        self._survivors: Sequence[int] = ()
         self._due = iter(["deal", "take", "mask", "consent", "reveal"])
 
     def _now(self, step: str) -> None:
@@ -143,13 +143,13 @@ class Sharing:
             raise ProtocolError("the survivors are not dealers in roster order")
         if self._site not in survivors or len(survivors) < self._cohort.needed:
             raise ProtocolError("the survivors lack this site, or are fewer than the threshold")
-        self.survivors = tuple(survivors)
+        self._survivors = tuple(survivors)
         return sign(self._identity, _CONSENT, self.dealers_digest, *survivors)
 
     def reveal(self, consents: Mapping[int, bytes]) -> dict[int, bytes]:
         """Two sets cannot both have enough signatures, so no site's seed and key both come out."""
         self._now("reveal")
-        survivors = self.survivors
+        survivors = self._survivors
         if len(consents) < self._cohort.needed or not all(
             site in survivors
             and is_consent(self._cohort, site, signature, self.dealers_digest, survivors)

@@ -1,0 +1,109 @@
+"""Which queries a site takes, and the one place where it computes an answer."""
+
+from dataclasses import dataclass
+
+from fairness.computation import Population, Query
+from fairness.site_data import SiteData
+from fairness.survivors import OverSurvivors
+from federation import relay, wire
+from federation.errors import InputError
+from federation.generated import wire_pb2 as pb
+from federation.proposal import Proposal
+from federation.schedule import Stage, Step
+from participant import releases
+from participant.store import Answered, SiteStore, stored
+from secagg.errors import ProtocolError
+from secagg.layout import Vector
+
+
+@dataclass(frozen=True)
+class Question:
+    step: Step
+    query: Query
+    digest: bytes
+
+
+class Questions:
+    """Without `data`, a site can only finish a run whose last sum it has answered."""
+
+    def __init__(self, proposal: Proposal, data: SiteData | None, store: SiteStore) -> None:
+        self._proposal, self._schedule = proposal, proposal.schedule
+        self._data, self._store = data, store
+        self._private = proposal.plan.privacy is not None
+        self._answered = store.answered() or Answered()
+
+    @property
+    def last_step(self) -> int:
+        return self._answered.step
+
+    def admit(self, broadcast: pb.Broadcast, digest: bytes, *, first_in_epoch: bool) -> Question:
+        """What a broadcast asks, if the plan allows it. `digest` is that of its query."""
+        asked = wire.parse(pb.Query, broadcast.query)
+        step = self._allowed_step(asked.step, digest, first_in_epoch)
+        arguments, sites = wire.decode_arguments(step, asked), len(self._proposal.sites)
+        if isinstance(step.computation, OverSurvivors):
+            population: Population | None = step.computation.census_among(arguments)
+        else:
+            population = self._check_relayed(step, broadcast)
+        memory = self._answered.memory_for(step.index)
+        query = Query(step.round, sites, arguments, population, memory)
+        if objection := step.computation.objection(query):
+            raise ProtocolError(f"in {step}, {objection}")
+        return Question(step, query, digest)
+
+    def is_affordable(self, question: Question) -> bool:
+        plan, account = self._proposal.plan, self._store.account
+        return not self._private or releases.may_repeat(account, plan, question.step)
+
+    def answer(self, question: Question) -> Vector:
+        """The unmasked vector."""
+        step, query, plan = question.step, question.query, self._proposal.plan
+        if self._data is None:
+            raise InputError(f"The coordinator asks for {step} again. Restore the approved data.")
+        # Stored before anything is computed, so that a restart cannot earn a second question.
+        self._save(Answered.of(step.index, question.digest, query))
+        if self._private:
+            return releases.release(self._store.account, plan, step, self._data, query)
+        values = dict(step.computation.site_step(self._data, query))
+        if kept := {name: values.pop(name) for name in step.computation.kept}:
+            self._save(self._answered.model_copy(update={"kept": stored(kept)}))
+        return step.layout.encode(values)
+
+    def close(self, head: bytes) -> None:
+        """Take no more queries, and no other end than `head`, even if the site's log is lost."""
+        if self._answered.cosigned not in (None, head.hex()):
+            raise ProtocolError("it asked this site to co-sign another log than it did before")
+        self._save(self._answered.model_copy(update={"cosigned": head.hex()}))
+
+    def forget_last_release(self) -> None:
+        if self._private:
+            releases.close(self._store.account)
+
+    def _save(self, answered: Answered) -> None:
+        self._answered = answered
+        self._store.save_answered(answered)
+
+    def _allowed_step(self, index: int, digest: bytes, first_in_epoch: bool) -> Step:
+        last, due = self._answered, self._answered.step + 1
+        if last.cosigned:
+            raise ProtocolError("it asked for a sum after the end of the run")
+        if index == last.step:
+            # A new epoch may repeat an unfinished sum. With another model it would be a new sum,
+            # except in a private run, where the ledger decides what a repeat gets.
+            if not (first_in_epoch and (self._private or digest.hex() == last.query)):
+                raise ProtocolError(f"it asked a second question for {self._schedule[index]}")
+        elif max(due, index) >= len(self._schedule):
+            raise ProtocolError("it asked for more sums than the plan allows")
+        elif index < due or (index > due and not self._proposal.cohort.threshold):
+            raise ProtocolError(f"it asked for step {index}; the plan has {self._schedule[due]}")
+        return self._schedule[index]
+
+    def _check_relayed(self, step: Step, broadcast: pb.Broadcast) -> Population | None:
+        """Add up the sum before this one if it is relayed. Returns the census, once known."""
+        if step.index and (previous := self._schedule[step.index - 1]).is_relayed:
+            aggregate = relay.add_relayed(self._proposal, previous, broadcast.relayed)
+            if objection := relay.objection(self._proposal, previous, aggregate):
+                raise ProtocolError(f"it went on although {objection}")
+            if previous.stage is Stage.CENSUS:
+                return self._schedule.read_census(aggregate)[0]
+        return self._answered.population
