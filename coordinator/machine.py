@@ -89,6 +89,13 @@ class Coordinator:
             self._drop(site, "site was too slow")
         return [Delivery(site, None, closes=True) for site in late] + self._settle()
 
+    def abort(self) -> list[Delivery]:
+        if self.ended:
+            return []
+        self._abandon()
+        self.run.stop("the coordinator's operator aborted it")
+        return self._outcomes(self._connected)
+
     def receive(self, site: int, data: bytes) -> list[Delivery]:
         try:
             deliveries = self._dispatch(site, wire.parse(pb.SiteMessage, data))

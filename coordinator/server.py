@@ -5,12 +5,12 @@ import queue
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from coordinator import status
 from coordinator.machine import Coordinator, Delivery
 from coordinator.status import Status
 from coordinator.streams import Event, Listener, Stream
+from federation import documents
 from federation.observer import Observer
 
 _TICK_SECONDS = 0.25
@@ -31,6 +31,7 @@ class Server:
         self._turn, self._turn_began, self._since = -1, 0.0, ""
         self._could_go_on_at = math.inf
         self._shown: Status | None = None
+        self._aborting = False
 
     def serve(self) -> None:
         """Returns when every site has the sealed log, or has had its time to fetch it."""
@@ -50,6 +51,8 @@ class Server:
                 idle = time.monotonic() - max(last_event, self._turn_began)
                 if machine.sealed and idle > (_HANDOVER_SECONDS if self._streams else linger):
                     return
+                if self._aborting and not machine.sealed and idle > _GRACE_SECONDS:
+                    return  # the site whose absence is the reason will never co-sign
         finally:
             for stream in self._streams.values():
                 stream.outbox.put(None)
@@ -60,13 +63,17 @@ class Server:
         now = time.monotonic()
         if self._turn != self._machine.turn:
             self._turn, self._turn_began, self._could_go_on_at = self._machine.turn, now, math.inf
-            self._since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            self._since = documents.now()
         self._could_go_on_at = (
             min(self._could_go_on_at, now) if self._machine.could_go_on else math.inf
         )
 
     def _tick(self) -> None:
         now, machine = time.monotonic(), self._machine
+        if not self._aborting and status.abort_is_requested(self._folder):
+            self._aborting = True
+            self._deliver(machine.abort())
+            self._note_turn()
         for site, (_, deadline) in list(self._ending.items()):
             if now > deadline:
                 self._ending.pop(site)[0].cancel()

@@ -1,4 +1,4 @@
-"""status.json: whom a running coordinator waits for. It is not synced, and not evidence."""
+"""Files through which an operator watches a running coordinator, or has it give up."""
 
 from datetime import datetime
 from pathlib import Path
@@ -7,11 +7,12 @@ from typing import Literal
 from fairness.settings import Settings
 from federation import documents
 from federation.documents import Name
+from federation.errors import RunError
 from federation.run_folder import RunFolder
-from federation.storage import is_locked
+from federation.storage import is_locked, write_file
 from federation.verifier import verify_log
 
-_FILE = "status.json"
+_FILE, _ABORT_FILE = "status.json", "abort"
 
 
 class Status(Settings):
@@ -45,6 +46,19 @@ def withdraw(folder: Path) -> None:
     (folder / _FILE).unlink(missing_ok=True)
 
 
+def request_abort(path: Path) -> bool:
+    """Returns whether a coordinator is running. Only one can end the log: that takes its key."""
+    found = status_of(path)
+    if found.state in ("complete", "stopped"):
+        raise RunError(f"The run in {path} has ended already: it is {found.state}.")
+    write_file(path / _ABORT_FILE, b"")
+    return found.state == "running"
+
+
+def abort_is_requested(folder: Path) -> bool:
+    return (folder / _ABORT_FILE).exists()
+
+
 def status_of(path: Path) -> Status:
     folder = RunFolder(path)
     proposal, running = folder.proposal(), is_locked(path)
@@ -52,7 +66,7 @@ def status_of(path: Path) -> Status:
         return documents.load(Status, path / _FILE, "status")
     log = verify_log(proposal, folder.log_lines(whole_only=True))
     done = {"rounds_done": log.rounds, "rounds": proposal.plan.method.rounds}
-    if log.end is not None and log.sealed:
+    if log.end is not None and (log.sealed or log.end.stopped):
         return Status.model_validate(
             {"state": "stopped" if log.end.stopped else "complete", **done}
         )

@@ -7,8 +7,9 @@ from typing import Any
 from fairness.methods.evaluate import TrainedModel
 from fairsum.runs import open_run
 from federation.columns import Columns
+from federation.documents import validate
 from federation.errors import InputError
-from federation.plan import Plan, parse_toml, plan_from
+from federation.plan import Plan, parse_toml
 from federation.verifier import verify_sealed
 
 
@@ -30,7 +31,7 @@ def read_plan(path: Path, seed: int | None = None) -> LoadedPlan:
             raise InputError(f'Cannot use {source}: name a trained model as run = "FOLDER".')
         if "run" in method:
             return _with_run(document, path.parent / method.pop("run"), source)
-    return LoadedPlan(plan_from(document, source))
+    return LoadedPlan(validate(Plan, document, source))
 
 
 def _with_run(document: dict[str, Any], folder: Path, source: str) -> LoadedPlan:
@@ -48,7 +49,7 @@ def _with_run(document: dict[str, Any], folder: Path, source: str) -> LoadedPlan
     document.setdefault("model", inherited["model"])
     if isinstance(data := document.get("data", {}), dict):
         document["data"] = inherited["data"] | data
-    plan = plan_from(document, source)
+    plan = validate(Plan, document, source)
     if (plan.model, _encoding(plan.data)) != (trained.model, _encoding(trained.data)):
         raise InputError(
             f"Cannot use {source}: its model, features or label differ from those of the run in "

@@ -21,7 +21,14 @@ from federation.plan import Plan
 from federation.proposal import check_site_count, propose
 from federation.run_folder import RunFolder
 from federation.storage import locked, require_unused
-from participant.encoding import encode_table, plan_columns, read_columns, read_rows
+from participant.encoding import (
+    Encoded,
+    encode_table,
+    plan_columns,
+    read_columns,
+    read_records,
+    read_rows,
+)
 from participant.local_data import held_out, refuse_test_file, site_data
 from participant.machine import Site
 from participant.store import MemoryStore
@@ -52,13 +59,13 @@ def _value_codes(column: Column) -> Array:
     return codes[column.positions]
 
 
-def _hold_out(plan: Plan, rows: Rows) -> Array:
-    return held_out(rows, plan.holdout, digest("simulated-hold-out", plan.seed))
+def _hold_out(plan: Plan, rows: Rows, people: Array | None) -> Array:
+    return held_out(rows, plan.holdout, digest("simulated-hold-out", plan.seed), people)
 
 
 def _deal_file(
     plan: Plan, file: Path, sites: int | None, split: Split, observer: Observer
-) -> tuple[Rows, Array]:
+) -> tuple[Encoded, Array]:
     if split.column in plan.data.array_shapes:
         raise InputError(f"--split cannot go by {split.column!r}, which holds arrays.")
     table = read_columns(file, plan, [*plan_columns(plan), *filter(None, [split.column])])
@@ -71,7 +78,7 @@ def _deal_file(
     if sites is None:
         raise InputError("Give --sites N to split the file, or one --data FILE for each site.")
     _check_sites(sites)
-    return encoded.rows, deal(split, groups, sites, np.random.default_rng([plan.seed, 1]))
+    return encoded, deal(split, groups, sites, np.random.default_rng([plan.seed, 1]))
 
 
 def load_sites(
@@ -85,18 +92,24 @@ def load_sites(
     """Each simulated site's rows. The seed stands in for the sites' own sampling keys."""
     refuse_test_file(plan, test_file)
     if len(files) == 1:
-        rows, site_of = _deal_file(plan, files[0], sites, split or Split("iid"), observer)
+        whole, site_of = _deal_file(plan, files[0], sites, split or Split("iid"), observer)
+        rows, people = whole.rows, whole.people
     elif split is not None or sites not in (None, len(files)):
         raise InputError("With a --data file for each site, leave out --sites and --split.")
     else:
         _check_sites(len(files))
-        parts = [read_rows(file, plan, observer) for file in files]
+        read = [read_records(file, plan, observer) for file in files]
+        parts, named = (
+            [each.rows for each in read],
+            [e.people for e in read if e.people is not None],
+        )
+        people = np.concatenate(named) if named else None
         rows = Rows(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
         site_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     count = int(site_of.max()) + 1
     if test_file is None:
         # Decided before the deal, so that every split trains on the same rows.
-        chosen = _hold_out(plan, rows)
+        chosen = _hold_out(plan, rows, people)
         test, test_site_of = rows.take(chosen), site_of[chosen]
         site_of = np.where(chosen, -1, site_of)
     else:

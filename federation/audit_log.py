@@ -3,13 +3,12 @@
 import json
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import ValidationError
 
 from federation import attestation
-from federation.documents import describe
+from federation.documents import describe, now
 from federation.errors import VerificationError
 from federation.log_records import (
     Counted,
@@ -70,8 +69,7 @@ class AuditLog:
 
     def write(self, record: Record, key: Ed25519PrivateKey) -> bytes:
         """Add a record, and return its line."""
-        time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        entry = Entry(index=self.length, previous=self.head.hex(), time=time, record=record)
+        entry = Entry(index=self.length, previous=self.head.hex(), time=now(), record=record)
         body = entry.model_dump_json().encode()
         self._advance(record, digest(_PURPOSE, body))
         return body[:-1] + b',"signature":"%s"}' % sign(key, _PURPOSE, self.head).hex().encode()

@@ -142,6 +142,7 @@ class Attribute(Categories):
 
 class Columns(Settings):
     missing: list[Annotated[str, BeforeValidator(_as_text)]] = []
+    id: Name | None = None
     label: dict[Name, Label]
     attributes: dict[Name, Attribute] = {}
     features: dict[Name, Feature] = {}
@@ -177,11 +178,22 @@ class Columns(Settings):
                         f"{both[0]!r} is in data.missing and is also a value of "
                         f"data.{table}.{name}: remove it from one"
                     )
+        if self.id and column_key(self.id) in names:
+            raise ValueError(f"the id {self.id!r} never leaves a site: give it no other use")
         return self
 
     @cached_property
     def missing_keys(self) -> frozenset[str]:
         return frozenset(map(spelling_key, ["", *self.missing]))
+
+    @property
+    def spellings(self) -> list[str]:
+        columns: list[Categories] = [
+            *self.label.values(),
+            *self.attributes.values(),
+            *self.features.values(),
+        ]
+        return [word for c in columns for words in (c.values or {}).values() for word in words]
 
     @property
     def label_axis(self) -> Axis:

@@ -18,7 +18,7 @@ from fairness.private.methods import PRIVATE_METHODS, refusal
 from fairness.problem import Problem
 from fairness.settings import Settings, suggestion
 from federation.columns import Columns, column_key
-from federation.documents import Name, validate
+from federation.documents import Name
 from federation.errors import InputError
 from federation.plan_tables import AggregationSettings, EvaluationSettings, NetworkSettings
 from federation.privacy import Guarantee, Noise, PrivacySettings
@@ -31,11 +31,6 @@ MOST_NUMERIC_INPUTS = 100_000  # every site gets every other's census of them
 MOST_PLAN_BYTES = 2 * 2**20
 
 _NAMES = [*METHODS, "evaluate"]
-
-# Ignoring one of these would run a study with less protection than its plan asks for.
-_NOT_OFFERED = {
-    ("data", "id"): "hold-out by person",
-}
 
 
 class Plan(Settings):
@@ -79,8 +74,8 @@ class Plan(Settings):
             raise ValueError("a score is evaluated as it is: remove [model] and [data.features]")
         elif len(data.label_axis.values) != 2:
             raise ValueError("data.label: a score needs two values, the positive one second")
-        elif not score or score == column_key(data.label_axis.name):
-            raise ValueError("method.score: name a column other than the label")
+        elif score in ("", column_key(data.label_axis.name), column_key(data.id or "")):
+            raise ValueError("method.score: name a column other than the label and the id")
         if not self.trains and self.privacy and self.privacy.sampling_rate < 1:
             raise ValueError("privacy.sampling_rate: evaluate takes all rows. Remove the key")
         return self
@@ -139,7 +134,13 @@ class Plan(Settings):
         return self.privacy
 
     def guarantee(self, noise: Noise, sites: int) -> Guarantee:
-        return Guarantee.of(self.private, noise, sites, bool(self.aggregation.threshold))
+        return Guarantee.of(
+            self.private,
+            noise,
+            sites,
+            dropouts=bool(self.aggregation.threshold),
+            people=bool(self.data.id),
+        )
 
     @property
     def trains(self) -> bool:
@@ -220,14 +221,3 @@ def parse_toml(path: Path, what: str) -> dict[str, Any]:
         raise InputError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"The {what} {path} is not valid TOML: {error}.") from error
-
-
-def plan_from(document: dict[str, Any], source: str) -> Plan:
-    for keys, feature in _NOT_OFFERED.items():
-        table = document.get(keys[0])
-        if isinstance(table, dict) and keys[-1] in table:
-            raise InputError(
-                f"Cannot use {source}:\n  {'.'.join(keys)}: this version of Fairsum does not "
-                f"offer {feature}. Remove the key to run without it."
-            )
-    return validate(Plan, document, source)

@@ -1,6 +1,6 @@
 """The `[privacy]` table of a plan, the noise that a proposal fixes, and the guarantee of both."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -34,7 +34,7 @@ class Guarantee(Settings):
 
     epsilon: float
     delta: float
-    unit: Literal["one record, added or removed"] = "one record, added or removed"
+    unit: str
     sites: int
     honest_sites: int
     epsilon_if_others_collude: float
@@ -42,11 +42,14 @@ class Guarantee(Settings):
     statement: str
 
     @classmethod
-    def of(cls, privacy: PrivacySettings, noise: Noise, sites: int, dropouts: bool) -> Self:
+    def of(
+        cls, privacy: PrivacySettings, noise: Noise, sites: int, *, dropouts: bool, people: bool
+    ) -> Self:
         honest, alone = noise.honest_sites, noise.epsilon_if_others_collude
         among = "sites in each sum" if dropouts else f"{sites} sites"
+        unit = f"one {'person at one site' if people else 'record'}, added or removed"
         statement = (
-            f"Differential privacy for one record, added or removed: epsilon {privacy.epsilon:g} "
+            f"Differential privacy for {unit}: epsilon {privacy.epsilon:g} "
             f"and delta {privacy.delta:g} cover everything that leaves a site in this run, "
             f"evaluations included. This assumes that at least {honest} of the {among} add "
             "their noise and keep it secret. If all other sites collude with the coordinator, a "
@@ -55,6 +58,7 @@ class Guarantee(Settings):
         return cls(
             epsilon=privacy.epsilon,
             delta=privacy.delta,
+            unit=unit,
             sites=sites,
             honest_sites=honest,
             epsilon_if_others_collude=alone,

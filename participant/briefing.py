@@ -37,6 +37,8 @@ def describe_plan(plan: Plan) -> list[str]:
     if plan.model:
         both = [name for name in data.attributes if name in data.features]
         lines.append(f"Of these, model inputs: {', '.join(both) or 'none'}.")
+    if data.id:
+        lines.append(f"The column {data.id} names the person. It is read, and never leaves a site.")
     if plan.trains:
         settings = plan.method.model_dump(exclude={"name", "rounds", "groups"}, exclude_none=True)
         limits = plan.aggregation.model_dump(include={"min_holders", "update_bound"})

@@ -7,18 +7,28 @@ import math
 import re
 from collections.abc import Callable
 from difflib import get_close_matches
+from functools import cached_property
 
 import numpy as np
 
 from fairness.fields import Array
 from federation.columns import Categories, Columns, spelling_key
+from participant import numerals
+from participant.numerals import Mark
 from participant.table import Table, faults_error
+from secagg.framing import digest
 
 MISSING = -1
 
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_PUNCTUATED = re.compile(r"[+-]?[0-9][0-9.,'\s]*")
+_WHOLE_WITH_A_COMMA = re.compile(r"([+-]?[0-9]+),0{1,2}")
 _HINTS = 20
+_NAMES = {".": "point", ",": "comma"}
+
+
+def _as_whole(key: str) -> str:
+    """A code that was saved as a number with a decimal comma, such as 1,0."""
+    match = _WHOLE_WITH_A_COMMA.fullmatch(key) if "," in key else None
+    return spelling_key(match[1]) if match else key
 
 
 class CellReader:
@@ -28,18 +38,71 @@ class CellReader:
         self._table, self._missing = table, columns.missing_keys
         self._faults: dict[tuple[int, str], str] = {}
 
-    def numbers(self, name: str, within: tuple[float, float] = (-math.inf, math.inf)) -> Array:
-        """NaN where a value is missing."""
+    @cached_property
+    def _marks(self) -> dict[str, Mark | None]:
+        """Each column's decimal mark, where its own cells show it."""
+        return {name: numerals.mark_of(each.cells) for name, each in self._table.columns.items()}
+
+    def _mark(self, name: str, expected: tuple[float, float]) -> Mark | None:
+        """By the column's own cells, the other columns', the separator, or the plan's range."""
+        others = set(filter(None, self._marks.values()))
+        if own := self._marks[name] or (others.pop() if len(others) == 1 else None):
+            return own
+        unclear = list(filter(numerals.is_ambiguous, self._table.columns[name].cells))
+        if not unclear or (self._table.separator == "," and not any("," in c for c in unclear)):
+            return "."
+        fitting = [
+            mark
+            for mark in numerals.MARKS
+            if all(expected[0] <= (numerals.read(c, mark) or 0) <= expected[1] for c in unclear)
+        ]
+        return fitting[0] if len(fitting) == 1 else None
+
+    def numbers(
+        self,
+        name: str,
+        expected: tuple[float, float] = (-math.inf, math.inf),
+        *,
+        strict: bool = False,
+    ) -> Array:
+        """NaN where a value is missing. If `strict`, one outside `expected` is a fault."""
+        mark, (low, high) = self._mark(name, expected), expected
 
         def number(cell: str) -> float:
-            if within[0] <= (value := _number(cell)) <= within[1]:
-                return value
-            raise ValueError(
-                f"is outside the plan's range of {within[0]:g} to {within[1]:g}. Correct it or "
-                "the range, or add it to data.missing if it stands for no value."
-            )
+            if mark is None and numerals.is_ambiguous(cell):
+                one, other = sorted(numerals.read(cell, each) or 0 for each in numerals.MARKS)
+                raise ValueError(
+                    f"could be {one:g} or {other:g}. Save the file as a workbook, or with decimal "
+                    "points, commas between cells and no thousands separators."
+                )
+            value = numerals.read(cell, mark or ".")
+            if value is None and any(numerals.read(cell, m) is not None for m in numerals.MARKS):
+                raise ValueError(
+                    f"does not go with the decimal {_NAMES[mark or '.']} of other rows."
+                )
+            if value is None:
+                raise ValueError(
+                    "is not a number. Correct it, or add it to data.missing in the plan."
+                )
+            if strict and not low <= value <= high:
+                raise ValueError(
+                    f"is outside the plan's range of {low:g} to {high:g}. Correct it or the range, "
+                    "or add it to data.missing if it stands for no value."
+                )
+            return value
 
         return self._convert(name, number, math.nan)
+
+    def people(self, name: str) -> Array:
+        """A digest of each row's identifier."""
+        column = self._table.columns[name]
+        keys = [spelling_key(cell) for cell in column.cells]
+        nameless = np.array([key in self._missing for key in keys], bool)[column.positions]
+        if len(rows := self._table.row_numbers[nameless]):
+            also = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
+            fault = f"row {rows[0]}{also}, column {name!r}: every row must name its person."
+            self._faults[int(rows[0]), name] = fault
+        return np.array([digest("person", key) for key in keys], "S32")[column.positions]
 
     def codes(self, name: str, categories: Categories) -> Array:
         """MISSING where a value is missing."""
@@ -48,6 +111,8 @@ class CellReader:
             key = spelling_key(cell)
             if key in categories.codes:
                 return categories.codes[key]
+            if (whole := _as_whole(key)) in categories.codes:
+                return categories.codes[whole]
             # Suggestions are slow, and a wrong column can hold a million distinct cells.
             known = categories.codes if len(self._faults) < _HINTS else {}
             if nearest := get_close_matches(key, known, n=1):
@@ -69,7 +134,7 @@ class CellReader:
         _, firsts, counts = np.unique(column.positions, return_index=True, return_counts=True)
         values = np.full(len(column.cells), missing, np.float64)
         for position, cell in enumerate(column.cells):
-            if spelling_key(cell) in self._missing:
+            if (key := spelling_key(cell)) in self._missing or _as_whole(key) in self._missing:
                 continue
             try:
                 values[position] = convert(cell)
@@ -80,12 +145,3 @@ class CellReader:
                 self._faults[row, name] = f"row {row}{also}, column {name!r}: {shown!r} {error}"
         converted: Array = values[column.positions]
         return converted
-
-
-def _number(cell: str) -> float:
-    text = cell.strip()
-    if _NUMBER.fullmatch(text) and math.isfinite(value := float(text)):
-        return value
-    if _PUNCTUATED.fullmatch(text):
-        raise ValueError("is not a plain number. Use a decimal point, and no thousands separator.")
-    raise ValueError("is not a number. Correct it, or add it to data.missing in the plan.")

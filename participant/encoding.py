@@ -18,35 +18,36 @@ from federation.columns import Attribute, Columns
 from federation.errors import InputError
 from federation.observer import Observer
 from federation.plan import Plan
-from participant.archive import read_archive
 from participant.cells import MISSING, CellReader
-from participant.table import Table, faults_error, read_table
+from participant.formats import read_table
+from participant.people import one_row_each
+from participant.table import Table, Wanted, faults_error
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """The labelled rows of a table. `kept` says which those are."""
+    """The labelled rows of a table. `kept` says which those are, and `people` whose."""
 
     rows: Rows
     kept: Array
+    people: Array | None
 
 
 def plan_columns(plan: Plan) -> list[str]:
     inputs = [plan.score.column] if plan.score else plan.data.features
-    return [*plan.data.label, *plan.data.attributes, *inputs]
+    return [*plan.data.label, *plan.data.attributes, *inputs, *filter(None, [plan.data.id])]
 
 
 def read_columns(path: Path, plan: Plan, names: Sequence[str]) -> Table:
-    shapes = plan.data.array_shapes
-    if path.suffix.lower() == ".npz":
-        return read_archive(path, names, shapes)
-    if shapes:
-        raise InputError(f"Cannot use {path}: a feature with a shape needs an .npz file.")
-    return read_table(path, names)
+    return read_table(path, Wanted(names, plan.data.spellings), plan.data.array_shapes)
+
+
+def read_records(path: Path, plan: Plan, observer: Observer) -> Encoded:
+    return encode_table(read_columns(path, plan, plan_columns(plan)), plan, observer)
 
 
 def read_rows(path: Path, plan: Plan, observer: Observer) -> Rows:
-    return encode_table(read_columns(path, plan, plan_columns(plan)), plan, observer).rows
+    return read_records(path, plan, observer).rows
 
 
 def read_inputs(path: Path, plan: Plan, observer: Observer) -> Array:
@@ -69,6 +70,7 @@ def encode_table(table: Table, plan: Plan, observer: Observer) -> Encoded:
     kept = codes[label] != MISSING
     if unlabelled := np.count_nonzero(~kept):
         notes.append(f"{unlabelled:,} of {len(table):,} rows have no {label!r} and are left out.")
+    people = reader.people(data.id) if data.id else None
     needed = f"{label!r} and of {plan.score.column!r}" if plan.score else repr(label)
     if plan.score:
         kept &= ~np.isnan(inputs[:, 0])
@@ -86,7 +88,14 @@ def encode_table(table: Table, plan: Plan, observer: Observer) -> Encoded:
     for name in plan.group_columns:
         groups[codes[name] == MISSING] = NO_GROUP
     rows = Rows(inputs, codes[label], groups, cells)
-    return Encoded(rows if kept.all() else rows.take(kept), kept)
+    if people is not None and plan.privacy:
+        before = np.count_nonzero(kept)
+        kept[kept] = one_row_each(rows.take(kept), people[kept])
+        if extra := before - np.count_nonzero(kept):
+            note = f"A private run keeps one row of each person, so {extra:,} rows are left out."
+            observer.notice(f"{table.source}: {note}")
+    people = None if people is None else people[kept]
+    return Encoded(rows if kept.all() else rows.take(kept), kept, people)
 
 
 def _finish(reader: CellReader, table: Table, notes: list[str], observer: Observer) -> None:
@@ -104,7 +113,7 @@ def _attribute(reader: CellReader, name: str, attribute: Attribute) -> Array:
 
 def _scores(reader: CellReader, score: Score) -> tuple[Array, list[str]]:
     """The threshold applies to the number as written, before scaling can round it."""
-    numbers, notes = reader.numbers(score.column, within=(score.low, score.high)), []
+    numbers, notes = reader.numbers(score.column, (score.low, score.high), strict=True), []
     if unscored := np.count_nonzero(np.isnan(numbers)):
         notes.append(
             f"{unscored:,} of {len(numbers):,} rows have no {score.column!r} and are left out."
@@ -143,7 +152,8 @@ def _inputs(reader: CellReader, data: Columns, table: Table) -> tuple[Array, lis
     next_number, next_category = 0, data.numeric_inputs
     for place, (name, feature) in enumerate(data.features.items()):
         if feature.range:
-            (low, high), numbers = feature.range, reader.numbers(name)
+            low, high = feature.range
+            numbers = reader.numbers(name, (low, high))
             if outside := np.count_nonzero((numbers < low) | (numbers > high)):
                 notes.append(
                     f"{name!r} is outside the plan's range of {low:g} to {high:g} in "

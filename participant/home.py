@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from fairness.settings import Settings
 from fairness.site_data import SiteData
 from federation import budget, documents
@@ -15,8 +17,8 @@ from federation.errors import InputError, RunError
 from federation.identity import create_home, load_identity, new_site
 from federation.observer import Observer
 from federation.proposal import FEWEST_SITES, Proposal
-from federation.storage import locked, read_file, write_file
-from participant.encoding import read_rows
+from federation.storage import locked, make_folder, read_file, write_file
+from participant.encoding import read_records
 from participant.ledger import Charge, Ledger
 from participant.local_data import data_digest, refuse_test_file, site_data
 from participant.policy import DEFAULT_DATASET, Policy, PolicyFile
@@ -38,6 +40,7 @@ class Approval(Settings):
     data: str
     test: str | None
     data_digest: Hex32
+    withdrawn: bool = False
 
 
 def init_site(path: Path, name: str) -> Card:
@@ -61,7 +64,12 @@ class Home:
     def run_folder(self, proposal_digest: bytes) -> SiteFolder:
         name = proposal_digest[:FINGERPRINT_BYTES].hex()
         answered = self._approvals / f"{name}.answered"
-        return SiteFolder(self.path / "runs" / name, answered, self.ledger.account(proposal_digest))
+        return SiteFolder(
+            self.path / "runs" / name,
+            answered,
+            self.ledger.account(proposal_digest),
+            self.path / "releases.jsonl",
+        )
 
     def load_data(
         self, proposal: Proposal, data: Path, test: Path | None, observer: Observer
@@ -76,8 +84,18 @@ class Home:
             )
         refuse_test_file(plan, test)
         key = read_file(self.path / _SAMPLING_KEY_FILE, "key")
-        rows = read_rows(data, plan, observer)
-        return site_data(plan, rows, read_rows(test, plan, observer) if test else None, key)
+        train, tested = read_records(data, plan, observer), None
+        if test:
+            tested = read_records(test, plan, observer)
+            if (
+                train.people is not None
+                and tested.people is not None
+                and np.isin(tested.people, train.people).any()
+            ):
+                observer.notice(
+                    f"Some people of {test} are in {data} too. That flatters the model."
+                )
+        return site_data(plan, train.rows, tested.rows if tested else None, key, train.people)
 
     def check(self, proposal: Proposal, loaded: SiteData, dataset: str) -> None:
         """Raise unless the policy allows the study, and its noise gives what it claims."""
@@ -95,9 +113,9 @@ class Home:
         self.policy().enforce(proposal, loaded, self.ledger.balance(dataset, without=proposal))
 
     @contextmanager
-    def holding(self, proposal: Proposal) -> Iterator[SiteFolder]:
+    def holding(self, proposal_digest: bytes) -> Iterator[SiteFolder]:
         """A study's run folder and its charge, locked. The folder alone could be moved away."""
-        folder = self.run_folder(proposal.digest)
+        folder = self.run_folder(proposal_digest)
         with locked(folder.path), locked(self.ledger.folder, name=f".{folder.path.name}.lock"):
             yield folder
 
@@ -120,7 +138,7 @@ class Home:
             test=str(test.absolute()) if test else None,
             data_digest=data_digest(loaded),
         )
-        with self.holding(proposal) as folder, locked(self.ledger.folder, _LEDGER_PATIENCE):
+        with self.holding(proposal.digest) as folder, locked(self.ledger.folder, _LEDGER_PATIENCE):
             self.check(proposal, loaded, dataset)
             earlier = approvals.get(approval.proposal)
             # Two sums that differ only in this site's rows would show those rows.
@@ -131,7 +149,7 @@ class Home:
                 )
             self._charge(proposal, folder, dataset)
             folder.open_for(proposal)
-            self._approvals.mkdir(exist_ok=True)
+            make_folder(self._approvals)
             documents.save(self._approvals / f"{folder.path.name}.json", approval)
 
     def _charge(self, proposal: Proposal, folder: SiteFolder, dataset: str) -> None:
@@ -140,6 +158,16 @@ class Home:
                 raise InputError(f"This study is charged to {charged!r}. Give that as --dataset.")
         else:
             folder.account.write(Charge.of(proposal, dataset), b"")
+
+    def approvals(self) -> list[Approval]:
+        """Oldest first."""
+        return sorted(self._all_approvals().values(), key=lambda each: each.number)
+
+    def withdraw(self, approval: Approval) -> None:
+        """The approval stays on file, since what was released and charged still counts."""
+        with self.holding(bytes.fromhex(approval.proposal)) as folder:
+            withdrawn = approval.model_copy(update={"withdrawn": True})
+            documents.save(self._approvals / f"{folder.path.name}.json", withdrawn)
 
     def similar_rosters(self, proposal: Proposal) -> list[str]:
         """Earlier studies whose sums, less this one's, would be those of one or two sites."""
@@ -152,7 +180,7 @@ class Home:
 
     def approved(self, wanted: Proposal | None) -> tuple[Proposal, Approval]:
         """The given proposal if it is approved; without one, the one approved last."""
-        approvals = self._all_approvals()
+        approvals = {key: a for key, a in self._all_approvals().items() if not a.withdrawn}
         if wanted is None:
             approval = max(approvals.values(), key=lambda each: each.number, default=None)
         else:
@@ -162,7 +190,7 @@ class Home:
             if proposal.digest.hex() == approval.proposal:
                 return proposal, approval
         raise RunError(
-            f"This site has not approved {'this' if wanted else 'a'} proposal. "
+            f"This site has not approved {'this' if wanted else 'a'} proposal, or has withdrawn. "
             "Review it with `fairsum participant approve` first."
         )
 

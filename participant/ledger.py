@@ -8,7 +8,6 @@ vector can never disagree, and none can be lost without the others.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, Protocol, Self
 
@@ -56,7 +55,7 @@ class Charge(Settings):
             proposal=proposal.digest.hex(),
             plan=proposal.plan.name,
             dataset=dataset,
-            time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            time=documents.now(),
             cost=Cost(**guarantee.model_dump(include=keys)) if guarantee else None,
             releases_allowed=sum(sums_of(proposal.plan).values()),
         )

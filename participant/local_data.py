@@ -1,6 +1,7 @@
 """A site's training and test rows."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,26 +12,28 @@ from fairness.problem import Rows
 from fairness.site_data import SiteData
 from federation.errors import InputError
 from federation.plan import Plan
+from participant.people import record_digests
 from secagg.framing import digest
 
 
-def held_out(rows: Rows, share: float, key: bytes) -> Array:
-    """Which rows are kept for testing, by a keyed hash of each.
+def _numbered(rows: Rows) -> Iterator[tuple[bytes, int]]:
+    seen: Counter[bytes] = Counter()
+    for record in record_digests(rows):
+        seen[record] += 1
+        yield record, seen[record]
+
+
+def held_out(rows: Rows, share: float, key: bytes, people: Array | None = None) -> Array:
+    """Which rows are kept for testing, by a keyed hash of each, or of its person.
 
     Adding a record then moves no other, and the order of the file does not matter. Equal
     records are numbered, or a table of few categories would lose whole patterns.
     """
     if share in (0, 1):
         return np.full(len(rows), bool(share))
-    seen: Counter[bytes] = Counter()
-    draws = np.empty(len(rows))
-    for index, (inputs, label, cell) in enumerate(
-        zip(rows.inputs, rows.labels.tolist(), rows.cells.tolist(), strict=True)
-    ):
-        record = digest("record", inputs.tobytes(), label, cell)
-        seen[record] += 1
-        draws[index] = int.from_bytes(digest("hold-out", key, record, seen[record])[:6]) / 2**48
-    return draws < share
+    units = _numbered(rows) if people is None else ((person, 0) for person in people.tolist())
+    draws = (int.from_bytes(digest("hold-out", key, *unit)[:6]) / 2**48 for unit in units)
+    return np.fromiter(draws, float, len(rows)) < share
 
 
 def refuse_test_file(plan: Plan, test: Path | None) -> None:
@@ -38,10 +41,12 @@ def refuse_test_file(plan: Plan, test: Path | None) -> None:
         raise InputError("An evaluate plan takes all rows of --data. Leave out --test.")
 
 
-def site_data(plan: Plan, rows: Rows, test: Rows | None, key: bytes) -> SiteData:
+def site_data(
+    plan: Plan, rows: Rows, test: Rows | None, key: bytes, people: Array | None = None
+) -> SiteData:
     """Without `test`, the plan's share of `rows` is held out. `key` stays at the site."""
     if test is None:
-        chosen = held_out(rows, plan.holdout, digest("hold-out-key", key, plan.seed))
+        chosen = held_out(rows, plan.holdout, digest("hold-out-key", key, plan.seed), people)
         rows, test = rows.take(~chosen), rows.take(chosen)
     batch_seed = int.from_bytes(digest("batch-seed", key, plan.seed))
     return SiteData(plan.problem, rows, test, batch_seed)

@@ -7,10 +7,12 @@ from pydantic import Field
 
 from fairness.settings import NonNegative, PositiveInt, Settings, suggestion
 from fairness.site_data import SiteData
+from federation.columns import column_key
 from federation.documents import Name, validate
 from federation.errors import InputError, RunError
-from federation.plan import parse_toml
+from federation.plan import Plan, parse_toml
 from federation.proposal import FEWEST_SITES, Proposal
+from participant.encoding import plan_columns
 from participant.ledger import Balance, Charge
 
 DEFAULT_DATASET = "default"
@@ -33,6 +35,7 @@ class Policy(Cap):
     min_rows: PositiveInt = 20
     require_privacy: bool = False
     allow_dropouts_without_privacy: bool = False
+    columns: list[Name] | None = None
     datasets: dict[Name, Cap] = {}
 
     def as_toml(self) -> str:
@@ -41,6 +44,7 @@ class Policy(Cap):
             f"format = {self.format}\n"
             f"min_sites = {self.min_sites}  # the fewest sites in a study\n"
             f"min_rows = {self.min_rows}  # the fewest rows to train on, or to evaluate\n"
+            '# columns = ["age", "sex"]  # the only columns that a plan may use\n'
             f"require_privacy = {str(self.require_privacy).lower()}"
             "  # true refuses a study without differential privacy\n"
             f"allow_dropouts_without_privacy = {str(self.allow_dropouts_without_privacy).lower()}"
@@ -73,6 +77,13 @@ class PolicyFile:
     def _refusal(self, why: str) -> RunError:
         return RunError(f"This site's policy refuses the study: {why} in {self.path}.")
 
+    def check_columns(self, plan: Plan) -> None:
+        allowed = self.policy.columns
+        if allowed is not None:
+            keys, used = set(map(column_key, allowed)), dict.fromkeys(plan_columns(plan))
+            if others := [repr(name) for name in used if column_key(name) not in keys]:
+                raise self._refusal(f"it uses {', '.join(others)}, which columns does not list")
+
     def _check_dropouts(self, threshold: int) -> None:
         if not self.policy.allow_dropouts_without_privacy:
             raise self._refusal(
@@ -86,6 +97,7 @@ class PolicyFile:
     def enforce(self, proposal: Proposal, data: SiteData, others: Balance) -> None:
         """`others` holds the data set's charges for other studies than this one."""
         policy, cap = self.policy, self.cap(others.dataset)
+        self.check_columns(proposal.plan)
         used, use = (data.train, "training") if proposal.plan.trains else (data.test, "usable")
         for key, least, actual, what in (
             ("min_sites", policy.min_sites, len(proposal.sites), "sites in this study"),

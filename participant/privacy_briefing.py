@@ -12,6 +12,11 @@ from participant.policy import Cap
 from participant.prose import paragraph
 
 
+def not_covered(plan: Plan) -> str:
+    several = "records at several sites" if plan.data.id else "several records"
+    return f"It does not cover a person's {several}, or facts about a whole site."
+
+
 def describe_guarantee(plan: Plan, noise: Noise, sites: int) -> list[str]:
     rate = plan.private.sampling_rate
     rows = "all training records" if rate == 1 else f"each record with a chance of {rate:g}"
@@ -19,7 +24,7 @@ def describe_guarantee(plan: Plan, noise: Noise, sites: int) -> list[str]:
     return [
         "The guarantee",
         paragraph(plan.guarantee(noise, sites).statement),
-        paragraph("It does not cover a person's several records, or facts about a whole site."),
+        paragraph(not_covered(plan)),
         paragraph(
             f"{f'A round takes {rows}. ' * plan.trains}Noise multipliers: {multipliers}. "
             f"Accountant: {noise.accountant}."

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from fairness.computation import Population, Query
 from fairness.site_data import SiteData
 from fairness.survivors import OverSurvivors
-from federation import relay, wire
+from federation import documents, relay, wire
 from federation.errors import InputError
 from federation.generated import wire_pb2 as pb
 from federation.proposal import Proposal
 from federation.schedule import Stage, Step
 from participant import releases
-from participant.store import Answered, SiteStore, stored
+from participant.store import Answered, Release, SiteStore, stored
 from secagg.errors import ProtocolError
 from secagg.layout import Vector
 
@@ -56,7 +56,21 @@ class Questions:
         return not self._private or releases.may_repeat(account, plan, question.step)
 
     def answer(self, question: Question) -> Vector:
-        """The unmasked vector."""
+        """The unmasked vector. It is on the site's record before it can be sent."""
+        step, proposal, vector = question.step, self._proposal, self._compute(question)
+        release = Release(
+            time=documents.now(),
+            proposal=proposal.digest.hex(),
+            plan=proposal.plan.name,
+            sum=str(step),
+            fields=[field.name for field in step.computation.fields],
+            noised=self._private,
+            bytes=step.layout.nbytes,
+        )
+        self._store.note_release(release)
+        return vector
+
+    def _compute(self, question: Question) -> Vector:
         step, query, plan = question.step, question.query, self._proposal.plan
         if self._data is None:
             raise InputError(f"The coordinator asks for {step} again. Restore the approved data.")

@@ -15,7 +15,7 @@ from participant.machine import Site
 def participate(home: Home, proposal: Proposal, device: str, observer: Observer) -> AuditLog:
     """Answer the coordinator until the run has ended. Started again, it goes on."""
     home.approved(proposal)
-    with home.holding(proposal) as folder, locked(home.path):
+    with home.holding(proposal.digest) as folder, locked(home.path):
         _, approval = home.approved(proposal)  # under the lock, which `approve` also takes
         folder.open_for(proposal)
         log = verify_log(proposal, folder.log_lines())

@@ -1,5 +1,6 @@
 """What a site remembers of a run across restarts."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from federation import documents
 from federation.documents import Hex32
 from federation.proposal import Proposal
 from federation.run_folder import RunFolder
+from federation.storage import naming
 from participant.ledger import Account, AccountFile, Charge, MemoryAccount
 
 Stored = dict[str, list[float]]
@@ -64,6 +66,19 @@ class Answered(Settings):
         return {name: np.array(values) for name, values in state.items()}
 
 
+class Release(Settings):
+    """A line of the site's own record of what it sent. It holds none of the values."""
+
+    format: Literal[1] = 1
+    time: str
+    proposal: Hex32
+    plan: str
+    sum: str
+    fields: list[str]
+    noised: bool
+    bytes: int
+
+
 class SiteStore(Protocol):
     @property
     def account(self) -> Account: ...
@@ -78,16 +93,19 @@ class SiteStore(Protocol):
 
     def save_model(self, file: bytes) -> None: ...
 
+    def note_release(self, release: Release) -> None: ...
+
 
 @dataclass(frozen=True)
 class SiteFolder(RunFolder):
     """The site's own run folder. Every write is synced before it returns.
 
-    `answered_file` and `account` lie outside it, so that moving the folder away resets no limit.
+    The last three lie outside it, so that moving the folder away resets no limit.
     """
 
     answered_file: Path
     account: AccountFile
+    releases_file: Path
 
     def answered(self) -> Answered | None:
         if not self.answered_file.exists():
@@ -96,6 +114,14 @@ class SiteFolder(RunFolder):
 
     def save_answered(self, answered: Answered) -> None:
         documents.save(self.answered_file, answered)
+
+    def note_release(self, release: Release) -> None:
+        with naming(self.releases_file), self.releases_file.open("a+b") as file:
+            file.seek(max(file.tell() - 1, 0))
+            torn = file.read(1) not in (b"", b"\n")  # by a crash, before that answer was sent
+            file.write(b"\n" * torn + release.model_dump_json().encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
 
 
 @dataclass
@@ -106,6 +132,7 @@ class MemoryStore:
     lines: list[bytes] = field(default_factory=list)
     last: Answered | None = None
     model_file: bytes | None = None
+    released: int = 0
 
     @classmethod
     def approving(cls, proposal: Proposal) -> Self:
@@ -125,3 +152,6 @@ class MemoryStore:
 
     def save_model(self, file: bytes) -> None:
         self.model_file = file
+
+    def note_release(self, release: Release) -> None:
+        self.released += 1

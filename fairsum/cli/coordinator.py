@@ -117,3 +117,16 @@ def status(run: RunArgument, as_json: AsJson = False) -> None:
             "It is unfinished. `fairsum coordinator run` with the same options resumes it."
         )
     result("\n".join(lines))
+
+
+@app.command()
+def abort(run: RunArgument) -> None:
+    """End an unfinished run for good, with its last good model."""
+    from coordinator.status import request_abort
+    from fairsum.terminal import result
+
+    result(
+        "The coordinator will end the run after its current step, and tell the sites."
+        if request_abort(run)
+        else "No coordinator is running. `fairsum coordinator run` will end the run."
+    )

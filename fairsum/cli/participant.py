@@ -38,7 +38,7 @@ def _confirmed() -> bool:
 def approve(
     home: HomeFolder,
     proposal_file: ProposalFile,
-    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's rows, as CSV or .npz.")],
+    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's rows.")],
     test: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Test rows, in place of a hold-out.")
     ] = None,
@@ -62,6 +62,40 @@ def approve(
         raise RunError("Not approved. To approve without the question, add --yes.")
     site.approve(proposal, data, test, loaded, dataset)
     result("\nApproved. Take part with `fairsum participant run`.")
+
+
+@app.command("list")
+def list_studies(home: HomeFolder, as_json: AsJson = False) -> None:
+    """Show the approved proposals, their state and their run folders."""
+    from fairsum.studies import print_studies, studies
+    from participant.home import Home
+
+    found = studies(Home(home))
+    if as_json:
+        print(json.dumps({"format": 1, "studies": [vars(each) for each in found]}, indent=2))
+    else:
+        print_studies(found)
+
+
+@app.command()
+def withdraw(
+    home: HomeFolder,
+    proposal: Annotated[
+        str, typer.Argument(metavar="PROPOSAL", help="Its file, or the start of its fingerprint.")
+    ],
+) -> None:
+    """Take an approval back, so that this site answers no more of that study."""
+    from fairsum.studies import find_approval
+    from fairsum.terminal import result
+    from participant.home import Home
+
+    site = Home(home)
+    approval = find_approval(site, proposal)
+    site.withdraw(approval)
+    result(
+        f"Withdrawn from {approval.plan}. What was sent stays in its sums, and no privacy budget "
+        "is refunded.\nTell the coordinator: it only sees that this site is absent."
+    )
 
 
 @app.command()

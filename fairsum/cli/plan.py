@@ -12,6 +12,22 @@ app = typer.Typer(no_args_is_help=True, help="Work with plans.")
 
 
 @app.command()
+def init(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A sample of the data.")],
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="What is to be predicted.")],
+    attribute: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A sensitive column to report on.")
+    ] = None,
+) -> None:
+    """Draft a commented plan from a sample, and print it."""
+    from fairsum.drafting import WARNING, draft
+    from fairsum.terminal import remark
+
+    print(draft(file, label, attribute or []))
+    remark(f"Warning: {WARNING}")
+
+
+@app.command()
 def check(
     plan_file: PlanFile,
     data: Annotated[

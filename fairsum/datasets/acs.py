@@ -7,7 +7,8 @@ import numpy as np
 
 from fairsum.datasets.files import write_csv
 from federation.columns import spelling_key
-from participant.table import Table, read_table
+from participant.formats import read_table
+from participant.table import Table, Wanted
 
 CREDIT = "American Community Survey PUMS, by the US Census Bureau; the task is by Ding et al."
 
@@ -31,6 +32,6 @@ def _rows(table: Table) -> Iterator[tuple[str, ...]]:
 
 
 def write(out: Path, files: Sequence[Path]) -> None:
-    tables = [read_table(file, [*_KEPT, _STATUS]) for file in files]
+    tables = [read_table(file, Wanted([*_KEPT, _STATUS]), {}) for file in files]
     rows = (row for table in tables for row in _rows(table))
     write_csv(out / "acs-employment.csv", [*_KEPT, "employed"], rows)

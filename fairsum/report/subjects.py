@@ -14,6 +14,7 @@ from fairsum.runs import OpenedRun
 from federation.plan import Plan, group_name
 from federation.schedule import Stage
 from participant.briefing import describe_task
+from participant.privacy_briefing import not_covered
 
 MOST_RUNS = 8  # as many as the page has colours that stay apart
 
@@ -56,6 +57,10 @@ class Subject:
     @property
     def task(self) -> str:
         return describe_task(self.plan)
+
+    @property
+    def not_covered(self) -> str:
+        return not_covered(self.plan)
 
     @property
     def figures(self) -> Figures | None:

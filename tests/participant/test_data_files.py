@@ -32,6 +32,8 @@ def read(tmp_path, text, plan=PLAN, observer=None):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";"),
+        CLEAN.replace("12.5", '"12,5"'),
+        "sep=;\n" + CLEAN.replace(",", ";").replace(".", ",").replace("F", "2,0"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , ").upper(),
         CLEAN.replace("\n", ",\n"),
@@ -64,7 +66,7 @@ def test_every_spelling_of_a_table_gives_the_same_arrays(tmp_path, text):
         (CLEAN.replace("no\n", "maybe\n"), ["row 3 (and 1 more), column 'ill'"]),
         (CLEAN.replace("12.5", "inf"), ["row 4, column 'dose': 'inf' is not a number"]),
         (CLEAN.replace("12.5", "1e999"), ["row 4, column 'dose'"]),
-        (CLEAN.replace("12.5", '"12,5"'), ["row 4, column 'dose'", "decimal point"]),
+        (CLEAN.replace(",5,", ',"5,5",'), ["row 4, column 'dose'", "decimal comma of other rows"]),
         (CLEAN.replace("12.5", "12,5"), ["row 4 has 6 cells, but the header has 5"]),
         (CLEAN.replace(",?", ""), ["row 3 has 4 cells"]),
         (CLEAN.replace("north", '"north'), ["row 2 is not valid CSV"]),
@@ -74,7 +76,9 @@ def test_every_spelling_of_a_table_gives_the_same_arrays(tmp_path, text):
         (CLEAN.splitlines()[0], ["no row with a value of 'ill'"]),
         ("", ["it is empty"]),
         ("\n\n", ["no column 'ill'"]),
-        (CLEAN.encode("utf-16"), ["not UTF-8"]),
+        (bytes(range(256)) * 9, ["not text, a workbook or Parquet"]),
+        (b"PK\x03\x04 and no more", ["not a workbook"]),
+        (b"PAR1\x15 and no more", ["not Parquet"]),
     ],
 )
 def test_a_bad_file_gets_a_message_with_row_and_column(fairsum, files, tmp_path, text, messages):

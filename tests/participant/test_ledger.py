@@ -146,7 +146,7 @@ def test_a_lost_charge_frees_no_budget(sites):
 
 def test_moving_the_run_folder_admits_no_second_agent(sites):
     sites.approve(0)
-    with Home(sites.homes[0]).holding(sites.proposal) as folder:
+    with Home(sites.homes[0]).holding(sites.proposal.digest) as folder:
         folder.path.rename(sites.folder / "moved")
         outcome = sites.fairsum("participant", "run", sites.homes[0], sites.proposal_file)
     assert "Another Fairsum process" in outcome.err

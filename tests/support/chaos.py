@@ -73,7 +73,9 @@ class Chaos:
     def approve(self, site):
         home = self.folder / f"site-{site}"
         (home / "run").mkdir(parents=True)
-        store = SiteFolder(home / "run", home / "answered", AccountFile(home / "charge"))
+        store = SiteFolder(
+            home / "run", home / "answered", AccountFile(home / "charge"), home / "releases"
+        )
         with patch("os.fsync"):
             store.account.write(Charge.of(self.proposal, "default"), b"")
         return store

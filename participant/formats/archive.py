@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
 
@@ -10,22 +10,22 @@ import numpy as np
 
 from fairness.fields import Array
 from federation.errors import InputError
-from participant.table import Column, Table, faults_error, locate
+from participant.table import Column, Table, Wanted, faults_error, stored_cell
 
 # RuntimeError: an encrypted member, or a compression that Python lacks.
 _UNREADABLE = (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
-def read_archive(path: Path, names: Sequence[str], shapes: Mapping[str, tuple[int, ...]]) -> Table:
+def read_archive(path: Path, wanted: Wanted, shapes: Mapping[str, tuple[int, ...]]) -> Table:
     """`shapes` has the columns that hold an array for each record. Rows count from 1."""
-    source, arrays = str(path), _load(path, list(dict.fromkeys(names)))
+    source, arrays = str(path), _load(path, wanted)
     rows = max(len(array) if array.ndim else 0 for array in arrays.values())
     faults = []
     for name, array in arrays.items():
-        wanted = (rows, *shapes.get(name, ()))
+        needed = (rows, *shapes.get(name, ()))
         # An axis of length 1, such as a grey image's channel, may be present or not.
-        if array.shape[:1] != wanted[:1] or _extents(array.shape) != _extents(wanted):
-            faults.append(f"{name!r} has the shape {array.shape}, and the plan needs {wanted}.")
+        if array.shape[:1] != needed[:1] or _extents(array.shape) != _extents(needed):
+            faults.append(f"{name!r} has the shape {array.shape}, and the plan needs {needed}.")
         elif array.dtype.kind not in ("biuf" if name in shapes else "biufSU"):
             faults.append(f"{name!r} holds {array.dtype}. Save it as numbers.")
     if faults:
@@ -39,28 +39,20 @@ def _extents(shape: tuple[int, ...]) -> list[int]:
     return [extent for extent in shape[1:] if extent != 1]
 
 
-def _load(path: Path, names: Sequence[str]) -> dict[str, Array]:
+def _load(path: Path, wanted: Wanted) -> dict[str, Array]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            places = locate(archive.files, names, str(path), "it")
-            found = [archive[archive.files[place]] for place in places]
-    except OSError as error:
-        raise InputError(f"Cannot read the data file {path}: {error.strerror or error}.") from error
+            places = wanted.places(archive.files, str(path), "it")
+            found = [archive[archive.files[place]] for place in places.values()]
     except _UNREADABLE as error:
         # NpzFile refuses arrays of Python objects, since loading those could run code.
         raise InputError(
             f"Cannot use {path}: it is not an .npz file of plain arrays. Write it with "
             "numpy.savez, and convert arrays of objects with astype(str) first."
         ) from error
-    return dict(zip(names, map(np.asarray, found), strict=True))
+    return dict(zip(places, map(np.asarray, found), strict=True))
 
 
 def _column(array: Array) -> Column:
     values, positions = np.unique(array.reshape(-1), return_inverse=True)
-    if array.dtype.kind == "S":
-        cells = [value.decode(errors="replace") for value in values.tolist()]
-    elif array.dtype.kind == "f":  # without an exponent, so that a code matches; NaN is missing
-        cells = ["" if np.isnan(value) else np.format_float_positional(value) for value in values]
-    else:
-        cells = list(map(str, values))
-    return Column(cells, positions)
+    return Column(list(map(stored_cell, values)), positions)

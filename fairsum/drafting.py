@@ -1,0 +1,162 @@
+"""`fairsum plan init`: a commented plan, drafted from a sample of the data."""
+
+import json
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fairness.figures import UNKNOWN
+from federation.columns import column_key, spelling_key
+from federation.errors import InputError
+from participant import numerals
+from participant.formats import read_table
+from participant.table import Column, Wanted
+
+WARNING = (
+    "A plan is public: every site reads it, and it is part of the run folder. These categories and "
+    "ranges come from your sample. Check them against a code book before you share it."
+)
+
+_MISSING = {"", "?", "-", "na", "n/a", "nan", "null", "#n/a"}
+_IDENTIFYING = re.compile(
+    r"\b(id|uuid|guid|key|mrn|ssn|nhs|iban|account|passport|names?|surname|firstname|lastname"
+    r"|e?mail|phone|address|street|zip|zipcode|postcode|dob|birthdate|birthday|birth|unnamed)\b"
+)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[./-]\d\d?[./-]\d{2,4}( .*)?")
+_MOST_VALUES, _MOST_CODES, _RARE = 50, 10, 11
+_POSITIVE = {"1", "true", "yes", "y", "positive"}
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """A column's values, each in its commonest spelling, with their counts."""
+
+    values: dict[str, int]
+    missing: list[str]
+    numbers: list[float] | None
+
+    @classmethod
+    def of(cls, column: Column, fallback: numerals.Mark) -> "_Seen":
+        spellings: dict[str, Counter[str]] = {}
+        for cell, count in zip(column.cells, np.bincount(column.positions).tolist(), strict=True):
+            spellings.setdefault(spelling_key(cell), Counter())[cell.strip()] += count
+        counted = {each.most_common(1)[0][0]: each.total() for each in spellings.values()}
+        values = {v: n for v, n in sorted(counted.items()) if spelling_key(v) not in _MISSING}
+        mark = numerals.mark_of(column.cells) or fallback
+        read = [numerals.read(c, mark) for c in column.cells if spelling_key(c) not in _MISSING]
+        numbers = [each for each in read if each is not None]
+        missing = [value for value in counted if value and value not in values]
+        return cls(values, missing, numbers if read and len(numbers) == len(read) else None)
+
+    @property
+    def rows(self) -> int:
+        return sum(self.values.values())
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _is_a_name(text: str) -> bool:
+    return len(text) <= 200 and not any(unicodedata.category(c)[0] == "C" for c in text)
+
+
+def _why_left_out(name: str, seen: _Seen) -> str | None:
+    words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).lower()
+    nearly_unique = len(seen.values) > max(0.9 * seen.rows, _MOST_CODES)
+    if len(seen.values) < 2:
+        return "it has at most one value in the sample"
+    if _IDENTIFYING.search(words):
+        return "its name suggests an identifier"
+    if seen.numbers is not None:
+        serial = nearly_unique and all(number.is_integer() for number in seen.numbers)
+        return "nearly every row has its own whole number" if serial else None
+    if all(_DATE.fullmatch(value) for value in seen.values):
+        return "it holds dates. Turn them into numbers, such as days since admission"
+    if nearly_unique or len(seen.values) > _MOST_VALUES or not all(map(_is_a_name, seen.values)):
+        return "it holds too many different texts, as identifiers and notes do"
+    return None
+
+
+def _values(names: Sequence[str], seen: _Seen) -> str:
+    rare = sum(count < _RARE for count in seen.values.values())
+    note = f"  # values in fewer than {_RARE} rows, which may point to a person: {rare}"
+    return f"{{ values = [{', '.join(map(_quoted, names))}] }}{note if rare else ''}"
+
+
+def _feature(seen: _Seen) -> str:
+    if seen.numbers is None:
+        return _values(list(seen.values), seen)
+    # Rounded outwards, so that the range does not give away anyone's own value.
+    low, high = min(seen.numbers), max(seen.numbers)
+    step = 10.0 ** math.floor(math.log10(high - low or 1))
+    low, high = math.floor(low / step) * step, math.ceil(high / step) * step
+    return f"{{ range = [{low:.12g}, {high:.12g}] }}"
+
+
+def _categories(name: str, seen: _Seen, least: int) -> list[str]:
+    if not least <= len(seen.values) <= _MOST_VALUES or not all(map(_is_a_name, seen.values)):
+        raise InputError(
+            f"The column {name!r} has {len(seen.values):,} different values in this sample, and "
+            f"needs from {least} to {_MOST_VALUES} short ones. Name another column."
+        )
+    return list(seen.values)
+
+
+def _attribute(name: str, seen: _Seen) -> str:
+    if seen.numbers is not None and len(seen.values) > _MOST_CODES:
+        edges = sorted({float(f"{edge:.2g}") for edge in np.quantile(seen.numbers, [1 / 3, 2 / 3])})
+        return f"{{ edges = [{', '.join(f'{edge:.12g}' for edge in edges)}] }}"
+    names = _categories(name, seen, 1)
+    return _values([value.title() if value == UNKNOWN else value for value in names], seen)
+
+
+def draft(file: Path, label: str, attributes: Sequence[str]) -> str:
+    named = [label, *attributes]
+    if len(set(map(column_key, named))) < len(named):
+        raise InputError("Name each column once, as the label or as an attribute.")
+    table = read_table(file, Wanted(named, others=True), {})
+    cells = (cell for column in table.columns.values() for cell in column.cells)
+    mark = numerals.mark_of(cells) or "."
+    seen = {name: _Seen.of(column, mark) for name, column in table.columns.items()}
+    others = [name for name in seen if name not in named and _is_a_name(name)]
+    left_out = {name: why for name in others if (why := _why_left_out(name, seen[name]))}
+    features = [name for name in others if name not in left_out]
+    if not features:
+        raise InputError(
+            f"{file} has no other column that could be a feature. Use a larger sample."
+        )
+    classes = sorted(
+        _categories(label, seen[label], 2),
+        key=lambda value: (spelling_key(value) in _POSITIVE, value),
+    )
+    missing = sorted({value for name in (*named, *features) for value in seen[name].missing})
+    lines = [
+        *(f"# {sentence.strip()}." for sentence in WARNING.split(".") if sentence),
+        "# Add the values that other sites have. A value that is not listed is an error there.",
+        "format = 1",
+        f"name = {_quoted(file.stem.strip() or 'study' if _is_a_name(file.stem) else 'study')}",
+        "\n[method]",
+        'name = "fedminmax"  # serves the worst of these groups as well as it can',
+        f"groups = [{', '.join(map(_quoted, [*attributes[:1], label]))}]",
+        "rounds = 100",
+        '\n[model]\nkind = "logistic"  # or "mlp", with hidden = [64]',
+        "\n# Without this table there is no noise, and no formal guarantee.",
+        "# [privacy]\n# epsilon = 1.0\n# delta = 1e-5",
+        f"\n[data]\nmissing = [{', '.join(map(_quoted, missing))}]  # beside the empty cell",
+        '# id = "COLUMN"  # names the person, if one can have several rows',
+        "\n[data.label]  # of two values, the second is the positive one",
+        f"{_quoted(label)} = {_values(classes, seen[label])}",
+        "\n[data.attributes]  # reported on. To make one a model input, add it to the features",
+        *(f"{_quoted(name)} = {_attribute(name, seen[name])}" for name in attributes),
+        "\n[data.features]  # remove any that the outcome decides, and list codes as values",
+        *(f"{_quoted(name)} = {_feature(seen[name])}" for name in features),
+        *(f"# Left out: {_quoted(name)}, since {why}." for name, why in left_out.items()),
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,33 @@
+"""Reading a data file. Its first bytes decide the format, since people rename files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from federation.errors import InputError
+from participant.formats.archive import read_archive
+from participant.formats.parquet import read_parquet
+from participant.formats.text import read_text
+from participant.formats.workbook import read_workbook
+from participant.table import Table, Wanted
+
+_ZIP, _OLD_OFFICE, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
+
+
+def read_table(path: Path, wanted: Wanted, shapes: Mapping[str, tuple[int, ...]]) -> Table:
+    """`shapes` has the columns that hold an array for each record."""
+    try:
+        if path.suffix.lower() == ".npz":
+            return read_archive(path, wanted, shapes)
+        if shapes:
+            raise InputError(f"Cannot use {path}: a feature with a shape needs an .npz file.")
+        start = b""
+        if path.is_file():  # a pipe can be read only once, and is taken as text
+            with path.open("rb") as file:
+                start = file.read(len(_PARQUET))
+        if start.startswith((_ZIP, _OLD_OFFICE)):
+            return read_workbook(path, wanted)
+        if start == _PARQUET or path.suffix.lower() == ".parquet":
+            return read_parquet(path, wanted)
+        return read_text(path, wanted)
+    except OSError as error:
+        raise InputError(f"Cannot read the data file {path}: {error.strerror or error}.") from error

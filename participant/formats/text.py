@@ -1,0 +1,81 @@
+"""CSV, and text with other separators."""
+
+import csv
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from federation.errors import InputError
+from participant.table import HEADER_WITHIN, NumberedRow, Table, Wanted, faults_error, tabulate
+
+_SEPARATORS = ",;\t|"
+_LONGEST_CELL = 2**24  # an unused column may hold a long note
+
+
+def read_text(path: Path, wanted: Wanted) -> Table:
+    with suppress(UnicodeError):
+        return _read(path, "utf-8", wanted)
+    try:
+        return _read(path, _guess_encoding(path, wanted), wanted)
+    except UnicodeError as error:
+        raise InputError(
+            f'Cannot use {path}: it is not text, a workbook or Parquet. Save it as "CSV UTF-8".'
+        ) from error
+
+
+def _guess_encoding(path: Path, wanted: Wanted) -> str:
+    """Of the plausible ones, that in which most of the plan's words are there.
+
+    A wrong guess misreads nothing silently: a value that the plan lacks is an error.
+    """
+    import charset_normalizer
+
+    raw, words = path.read_bytes(), {w for w in (*wanted.names, *wanted.words) if not w.isascii()}
+    names = [
+        name for match in charset_normalizer.from_bytes(raw) for name in match.could_be_from_charset
+    ]
+
+    def fit(encoding: str) -> tuple[int, bool]:
+        found = sum(word.encode(encoding, "xmlcharrefreplace") in raw for word in words)
+        return found, encoding == "cp1252"  # what Excel writes in most of the world
+
+    return max(names, key=fit, default="utf-8")
+
+
+def _read(path: Path, encoding: str, wanted: Wanted) -> Table:
+    with path.open(encoding=encoding, newline="") as file:
+        top = [line.removeprefix("\ufeff") for line in itertools.islice(file, HEADER_WITHIN)]
+        if not top:
+            raise faults_error(str(path), ["it is empty."])
+        if "\0" in top[0]:
+            raise UnicodeError  # UTF-16 without its mark is valid UTF-8
+        start, separator = _find_header(top, wanted)
+        records = _records(itertools.chain(top[start:], file), separator, start + 1, str(path))
+        return tabulate(records, wanted, str(path), separator)
+
+
+def _find_header(top: Sequence[str], wanted: Wanted) -> tuple[int, str]:
+    """The line and the separator that give the most of the wanted names."""
+
+    def found(candidate: tuple[int, str]) -> tuple[int, int]:
+        line, separator = candidate
+        cells = [cell.strip().strip('"') for cell in top[line].split(separator)]
+        matches = wanted.found_in(cells)
+        return matches, len(cells) if matches or line == 0 else 0
+
+    return max(itertools.product(range(len(top)), _SEPARATORS), key=found)
+
+
+def _records(
+    lines: Iterator[str], separator: str, first: int, source: str
+) -> Iterator[NumberedRow]:
+    number = first - 1
+    csv.field_size_limit(_LONGEST_CELL)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for number, cells in enumerate(reader, first):
+            yield number, cells
+    except csv.Error as error:
+        fault = f"row {number + 1} is not valid CSV ({error}). Check its quotation marks."
+        raise faults_error(source, [fault]) from error
