@@ -13,7 +13,7 @@ from federation.columns import column_key
 from federation.errors import InputError
 
 HEADER_WITHIN = 30
-_CHUNK = 20_000
+_CHUNK = 256  # rows that stay in cache, and die before the garbage collector scans them
 _FAULTS_SHOWN = 20
 
 NumberedRow = tuple[int, Sequence[str]]
