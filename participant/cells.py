@@ -36,19 +36,22 @@ class CellReader:
 
     def __init__(self, table: Table, columns: Columns) -> None:
         self._table, self._missing = table, columns.missing_keys
+        self._numeric = [name for name, each in columns.features.items() if each.range]
         self._faults: dict[tuple[int, str], str] = {}
 
     @cached_property
-    def _marks(self) -> dict[str, Mark | None]:
-        """Each column's decimal mark, where its own cells show it."""
-        return {name: numerals.mark_of(each.cells) for name, each in self._table.columns.items()}
+    def _file_mark(self) -> Mark | None:
+        """That of the numeric features, if they agree. A code such as 3.1 is no evidence."""
+        columns = self._table.columns
+        marks = {numerals.mark_of(columns[n].cells) for n in self._numeric if n in columns} - {None}
+        return marks.pop() if len(marks) == 1 else None
 
     def _mark(self, name: str, expected: tuple[float, float]) -> Mark | None:
         """By the column's own cells, the other columns', the separator, or the plan's range."""
-        others = set(filter(None, self._marks.values()))
-        if own := self._marks[name] or (others.pop() if len(others) == 1 else None):
-            return own
-        unclear = list(filter(numerals.is_ambiguous, self._table.columns[name].cells))
+        cells = self._table.columns[name].cells
+        if shown := numerals.mark_of(cells) or self._file_mark:
+            return shown
+        unclear = list(filter(numerals.is_ambiguous, cells))
         if not unclear or (self._table.separator == "," and not any("," in c for c in unclear)):
             return "."
         fitting = [

@@ -124,7 +124,7 @@ def test_a_private_run_goes_on_without_a_site_that_is_absent_or_hangs(
     )
 
     def hanging(self, data, query):
-        if len(data.train) == slowest and query.round == 2:
+        if len(data.train) == slowest and query.round >= 2:
             released.wait(60)
         return step(self, data, query)
 

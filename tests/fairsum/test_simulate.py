@@ -139,11 +139,18 @@ def test_progress_shows_each_group_s_risk(simulate):
     assert "Round 4/4, training risk: sex: Female 0." in simulate("run", "--sites", 3).err
     display, screen = Progress(study.plan()), Console(file=io.StringIO(), width=80)
     display.recorded(
-        Round(round=2, model="0" * 64, risks=[0.75, 0.25], weights=[0.6, 0.4], saturated=0)
+        Round(
+            round=2,
+            model="0" * 64,
+            risks=[0.75, 0.25],
+            weights=[0.6, 0.4],
+            saturated=0,
+            cohort=None,
+        )
     )
-    display.waiting(["site b"])
+    display.waiting(["site b"], "since noon")
     screen.print(display)
-    for expected in ("round 2/4", "sex: Female", "0.750", "0.600", "Waiting for site b"):
+    for expected in ("round 2/4", "sex: Female", "0.750", "0.600", "Waiting for site b since noon"):
         assert expected in screen.file.getvalue()
 
 

@@ -21,10 +21,10 @@ def read(path):
     return read_rows(path, PLAN, Observer())
 
 
-def costs(tmp_path, cells, separator=";", age="30"):
+def costs(tmp_path, cells, separator=";"):
     lines = [
         ["cost", "town", "age", "sex", "ill"],
-        *([f'"{c}"', "7", age, "F", "no"] for c in cells),
+        *([f'"{c}"', "7", "30", "F", "no"] for c in cells),
     ]
     (tmp_path / "rows.csv").write_text("\n".join(map(separator.join, lines)), encoding="utf-8")
     return (5000 * read(tmp_path / "rows.csv").inputs[:, 0]).tolist()
@@ -75,7 +75,6 @@ def test_every_format_gives_the_clean_file_s_arrays_whatever_its_name(tmp_path, 
         (["2.174", "3.5"], {}, [2.174, 3.5]),
         (["1,234.5", "2,174"], {}, [1234.5, 2174]),
         (["1\u00a0234,5", "1'000"], {}, [1234.5, 1000]),
-        (["2.174"], {"age": "30,5"}, [2174]),
         (["2.174"], {"separator": ","}, [2.174]),
         (["2,174", "9,999"], {}, [2.174, 9.999]),  # as thousands, they would leave the range
         (["0,174"], {}, [0.174]),
@@ -95,6 +94,15 @@ def test_a_number_that_could_be_read_in_two_ways_is_refused(tmp_path, cell, sepa
 def test_other_punctuation_is_not_a_number(tmp_path, cell):
     with pytest.raises(InputError, match="is not a number"):
         costs(tmp_path, [cell])
+
+
+def test_another_numeric_feature_shows_the_decimal_mark_and_a_code_does_not(tmp_path):
+    path, plan = tmp_path / "rows.csv", study.plan()
+    path.write_text("age;dose;ward;sex;ill\n30,5;2,174;east;F;no\n")
+    assert read_rows(path, plan, Observer()).inputs[0, 1] == pytest.approx(2.174 / 50)
+    path.write_text("cost;town;age;sex;ill\n2.174;7.0;30;F;no\n")
+    with pytest.raises(InputError, match="could be"):
+        read(path)
 
 
 def test_a_workbook_s_faults_name_its_own_rows_and_sheets(tmp_path):
