@@ -164,11 +164,14 @@ def propose(
     coordinator: Identity, plan: Plan, sites: Sequence[Card], address: Address | None
 ) -> Proposal:
     """Every default is written out, so that all parties run the same study."""
+    terms = plan.model_dump(mode="json", exclude_none=True)
+    if plan.privacy:
+        terms["privacy"]["retries"] = plan.retries
     document = {
         "format": FORMAT,
         "id": os.urandom(32).hex(),
         "address": None if address is None else str(address),
-        "plan": plan.model_dump(mode="json", exclude_none=True),
+        "plan": terms,
         "noise": plan.privacy and budget.calibrate(plan, len(sites)).model_dump(mode="json"),
         "coordinator": coordinator.card.model_dump(mode="json"),
         "sites": [card.model_dump(mode="json") for card in sites],
