@@ -62,14 +62,16 @@ def _releases(proposal: Proposal) -> list[str]:
         ),
     }
     private = proposal.plan.privacy is not None
+    threshold = proposal.plan.aggregation.threshold
+    among = f"at least {threshold} of the" if threshold else "all"
     shared = f"learn the first {'sum' if private else 'two sums'} too, and get the models and"
     lines = [
         "What leaves this site",
         paragraph(
             f"No row leaves. These values do, {'with noise and ' * private}under masks. The "
-            f"coordinator learns only their sums over all {len(proposal.sites)} sites. The sites "
-            f"{shared if proposal.plan.trains else 'get'} the log. Whoever is given the run's "
-            "evidence learns the evaluations' sums."
+            f"coordinator learns only their sums over {among} {len(proposal.sites)} sites. The "
+            f"sites {shared if proposal.plan.trains else 'get'} the log. Whoever is given the "
+            "run's evidence learns the evaluations' sums."
         ),
     ]
     for stage, computation in schedule.computations.items():
