@@ -66,8 +66,6 @@ def status_of(path: Path) -> Status:
         return documents.load(Status, path / _FILE, "status")
     log = verify_log(proposal, folder.log_lines(whole_only=True))
     done = {"rounds_done": log.rounds, "rounds": proposal.plan.method.rounds}
-    if log.end is not None and (log.sealed or log.end.stopped):
-        return Status.model_validate(
-            {"state": "stopped" if log.end.stopped else "complete", **done}
-        )
+    if log.status != "unfinished":
+        return Status.model_validate({"state": log.status, **done})
     return Status.model_validate({"state": "running" if running else "not running", **done})

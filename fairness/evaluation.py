@@ -1,8 +1,7 @@
 """A model on the sites' test records, summed by attribute cell and label."""
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -32,8 +31,7 @@ def totals(shape: tuple[int, ...], places: tuple[Array, ...], values: Array | No
     return np.bincount(np.ravel_multi_index(places, shape), values, math.prod(shape)).reshape(shape)
 
 
-@dataclass(frozen=True)
-class Assessed:
+class Assessed(NamedTuple):
     """For each test record: its loss, 1 if it is predicted right, and the last class's score."""
 
     losses: Array
@@ -93,7 +91,7 @@ class Evaluation(Computation):
 
     def site_step(self, data: SiteData, query: Query) -> Arrays:
         rows, shapes = data.test, {field.name: field.shape for field in self.fields}
-        losses, right, scores = vars(self.assess(data, query)).values()
+        losses, right, scores = self.assess(data, query)
         cell, loss_bin = (rows.cells, rows.labels), _bin(np.exp(-losses))
         sums = {
             "outcomes": totals(shapes["outcomes"], (*cell, right)),

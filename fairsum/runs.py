@@ -32,9 +32,7 @@ class OpenedRun:
 
     @property
     def status(self) -> str:
-        if self.log.end is not None and self.log.end.stopped is not None:
-            return "stopped"
-        return "complete" if self.log.sealed else "unfinished"
+        return self.log.status
 
     def model(self) -> Model | None:
         return verify_model(self.proposal, self.log, self.folder.model_bytes())

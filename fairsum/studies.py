@@ -36,8 +36,8 @@ def _study(home: Home, approval: Approval) -> Study:
         state = "run folder missing or damaged"
     else:
         done, rounds = log.rounds, proposal.plan.method.rounds
-        if log.end and (log.sealed or log.end.stopped):
-            state = "stopped" if log.end.stopped else "complete"
+        if log.status != "unfinished":
+            state = log.status
         elif is_locked(folder.path):
             state = "running"
         else:

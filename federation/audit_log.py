@@ -99,6 +99,13 @@ class AuditLog:
         return entry.record
 
     @property
+    def status(self) -> str:
+        """A stopped run need not be sealed: it may have been aborted for an absent site."""
+        if self.end is not None and self.end.stopped is not None:
+            return "stopped"
+        return "complete" if self.sealed else "unfinished"
+
+    @property
     def model(self) -> str | None:
         """The digest of the model that the last round made, or that the plan evaluates."""
         if trained := self._proposal.plan.trained:

@@ -44,8 +44,8 @@ def take_part(site: Site, identity: Identity, proposal: Proposal, observer: Obse
         known = site.log.length
         with open_channel(identity, proposal) as channel:
             trouble = _converse(site, channel)
-        if site.log.sealed or (site.log.end and site.log.end.stopped):
-            return  # a run that was aborted for an absent site is never sealed
+        if site.log.status != "unfinished":
+            return
         if site.log.length > known:
             pause, reported = _FIRST_PAUSE, None
         if trouble != reported:

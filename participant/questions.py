@@ -53,7 +53,7 @@ class Questions:
 
     def is_affordable(self, question: Question) -> bool:
         plan, account = self._proposal.plan, self._store.account
-        return not self._private or releases.may_repeat(account, plan, question.step)
+        return not self._private or releases.may_repeat(account.read()[0], plan, question.step)
 
     def answer(self, question: Question) -> Vector:
         """The unmasked vector. It is on the site's record before it can be sent."""

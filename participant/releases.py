@@ -10,15 +10,14 @@ from fairness.site_data import SiteData
 from federation.errors import InputError
 from federation.plan import Plan
 from federation.schedule import Step, repeats_of
-from participant.ledger import Account
+from participant.ledger import Account, Charge
 from secagg.errors import ProtocolError
 from secagg.layout import Vector
 from secagg.noise import Source
 
 
-def may_repeat(account: Account, plan: Plan, step: Step) -> bool:
+def may_repeat(charge: Charge, plan: Plan, step: Step) -> bool:
     """In dropout mode: whether `step` is new to this site, or a repeat that was charged for."""
-    charge, _ = account.read()
     used = charge.repeats.get(step.stage.value, 0)
     return step.index > charge.last_step or used < repeats_of(plan, step.stage)
 
@@ -37,7 +36,7 @@ def release(account: Account, plan: Plan, step: Step, data: SiteData, query: Que
         account.write(charge, last)  # a crash may have come before the first write was durable
         return step.layout.view(np.frombuffer(last, np.uint8).copy())
     in_order = step.index == charge.last_step + 1 if fixed else step.index >= charge.last_step
-    within = charge.releases_made < charge.releases_allowed and may_repeat(account, plan, step)
+    within = charge.releases_made < charge.releases_allowed and may_repeat(charge, plan, step)
     if not (in_order and within):
         raise ProtocolError(f"it asked for {step}, which is not the ledger's next release")
     if step.sampling_rate < 1:

@@ -132,7 +132,6 @@ class MemoryStore:
     lines: list[bytes] = field(default_factory=list)
     last: Answered | None = None
     model_file: bytes | None = None
-    released: int = 0
 
     @classmethod
     def approving(cls, proposal: Proposal) -> Self:
@@ -154,4 +153,4 @@ class MemoryStore:
         self.model_file = file
 
     def note_release(self, release: Release) -> None:
-        self.released += 1
+        """A simulated site has nobody to account to."""

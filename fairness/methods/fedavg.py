@@ -21,7 +21,7 @@ class FedAvg(LocalTraining[FedAvgSettings, ServerState]):
 
     def site_step(self, data: SiteData, query: Query) -> Arrays:
         _, _, sums = self.assess(data, query)
-        share = len(data.train) / query.population.records
+        share = self.mass(data, query)
         return {"update": share * self.train(data, query, mean_loss_gradient(data)), **sums}
 
     def server_step(

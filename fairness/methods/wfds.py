@@ -99,7 +99,7 @@ class Wfds(LocalTraining[WfdsSettings, WfdsState]):
         objective = WorstFair(
             self.settings, data.train_learner, data.train, weights, query.arrays, rng
         )
-        share = len(data.train) / query.population.records
+        share = self.mass(data, query)
         return {"update": share * self.train(data, query, objective.gradient), **sums}
 
     def server_step(

@@ -67,7 +67,7 @@ class PrivateEvaluation(Evaluation):
 
     def site_step(self, data: SiteData, query: Query) -> Arrays:
         rows, shape = data.test, (self.problem.cells, self.problem.classes)
-        losses, right, scores = vars(self.assess(data, query)).values()
+        losses, right, scores = self.assess(data, query)
         cell, centred = (rows.cells, rows.labels), capped(losses, self.loss_cap)
         by_cell = {
             "outcomes": totals((*shape, 2), (*cell, right)),
