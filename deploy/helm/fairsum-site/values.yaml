@@ -1,0 +1,40 @@
+# Required: Fairsum has no published image.
+image: ""
+imagePullSecrets: []
+
+# NAME runs the proposal NAME.json on the volume. Empty gives the desk pod instead.
+study: ""
+# Restarts after a kill, such as for memory. Evictions do not count.
+retries: 10
+
+state:
+  existingClaim: ""
+  storageClass: ""
+  size: 10Gi
+  # Keeps a second pod off the home. It needs a CSI driver; without one, use ReadWriteOnce.
+  accessMode: ReadWriteOncePod
+
+# An existing claim with the rows, mounted read-only at /data.
+dataClaim: ""
+# A Secret whose key `url` is the HTTP proxy, since that may hold a password.
+proxySecret: ""
+
+# All that the site may dial: the coordinator, or the proxy if there is one.
+egress:
+  cidr: ""
+  port: 8443
+  dns:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: kube-system}
+
+logFormat: json
+metrics:
+  enabled: false
+  # Network policy peers that may scrape. Empty admits nobody.
+  from: []
+
+resources:
+  requests: {cpu: 1, memory: 1Gi}
+  limits: {memory: 4Gi}
+nodeSelector: {}
+tolerations: []
