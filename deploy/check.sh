@@ -28,7 +28,7 @@ chart() {
   helm template example "${options[@]}" >/dev/null
 }
 running=(--set study=adult --set metrics.enabled=true --set-json 'metrics.from=[{"podSelector":{}}]')
-site=(helm/fairsum-site --set egress.cidr=203.0.113.7/32)
+site=(helm/fairsum-site --set 'egress.cidrs={203.0.113.7/32}')
 chart "${site[@]}"
 chart "${site[@]}" "${running[@]}" --set dataClaim=rows --set proxySecret=proxy
 chart helm/fairsum-coordinator

@@ -54,7 +54,7 @@ def values(chart):
 def render(chart, *settings):
     if not shutil.which("helm"):
         pytest.skip("helm is not installed")
-    settings = ["image=fairsum:local", "egress.cidr=203.0.113.7/32", *settings]
+    settings = ["image=fairsum:local", "egress.cidrs={203.0.113.7/32}", *settings]
     command = ["helm", "template", "x", chart, "--kube-version=1.29.0", "--set", ",".join(settings)]
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     return {each["kind"]: each["spec"] for each in yaml.safe_load_all(text) if each}
@@ -139,3 +139,9 @@ def test_metrics_without_named_peers_are_not_opened_to_everyone(role, ports):
     policy = render(chart, "study=adult", "metrics.enabled=true")["NetworkPolicy"]
     assert "Ingress" in policy["policyTypes"]
     assert [each["port"] for rule in policy.get("ingress", []) for each in rule["ports"]] == ports
+
+
+@pytest.mark.parametrize("chart", CHARTS, ids=name)
+def test_a_study_may_be_named_by_a_number(chart):
+    (container,) = render(chart, "study=2026")["Job"]["template"]["spec"]["containers"]
+    assert str(parse(container["args"])["proposal_file"]) == "2026.json"

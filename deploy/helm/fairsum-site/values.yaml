@@ -21,7 +21,7 @@ proxySecret: ""
 
 # All that the site may dial: the coordinator, or the proxy if there is one.
 egress:
-  cidr: ""
+  cidrs: []
   port: 8443
   dns:
     - namespaceSelector:

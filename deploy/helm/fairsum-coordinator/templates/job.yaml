@@ -29,8 +29,8 @@ spec:
             - coordinator
             - run
             - hub
-            - {{ printf "%s.json" .Values.study | quote }}
-            - {{ printf "--out=runs/%s" .Values.study | quote }}
+            - {{ printf "%v.json" .Values.study | quote }}
+            - {{ printf "--out=runs/%v" .Values.study | quote }}
             - "--listen=[::]:8443"
             - --health=0.0.0.0:8081
             - --log-format={{ .Values.logFormat }}

@@ -29,7 +29,7 @@ spec:
             - participant
             - run
             - home
-            - {{ printf "%s.json" .Values.study | quote }}
+            - {{ printf "%v.json" .Values.study | quote }}
             - --health=0.0.0.0:8081
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.metrics.enabled }}

@@ -14,7 +14,12 @@ spec:
       ports: [{port: 9090}]
   {{- end }}
   egress:
-    - to: [{ipBlock: {cidr: {{ required "Set egress.cidr to the coordinator's or the proxy's address, such as 203.0.113.7/32." .Values.egress.cidr | quote }}}}]
+    - to:
+        {{- range .Values.egress.cidrs }}
+        - ipBlock: {cidr: {{ quote . }}}
+        {{- else }}
+        {{- fail "Set egress.cidrs to the coordinator's or the proxy's addresses, as in {203.0.113.7/32}." }}
+        {{- end }}
       ports: [{port: {{ .Values.egress.port }}}]
     {{- with .Values.egress.dns }}
     - to: {{ toJson . }}
