@@ -19,6 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy examples/plugin/fairsum_example examples/*.py
 	$(BIN)/lint-imports --no-cache
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(call PROTOC,$$fresh) && \
 	diff -r -x __init__.py -x __pycache__ "$$fresh/federation/generated" federation/generated \

@@ -38,6 +38,7 @@ class Server:
         machine, dropouts = self._machine, self._plan.aggregation.threshold
         linger = self._plan.aggregation.patience_seconds if dropouts else _LINGER_SECONDS
         self._listener.start()
+        self._observer.ready(True)
         try:
             last_event = last_tick = -math.inf
             while machine.waiting_for():
@@ -54,6 +55,7 @@ class Server:
                 if self._aborting and not machine.sealed and idle > _GRACE_SECONDS:
                     return  # the site whose absence is the reason will never co-sign
         finally:
+            self._observer.ready(False)
             for stream in self._streams.values():
                 stream.outbox.put(None)
             self._listener.stop()
@@ -98,6 +100,7 @@ class Server:
         )
         if current != self._shown:
             status.publish(self._folder, current)
+            self._observer.attendance(len(current.connected), len(current.waiting_for))
             self._shown = current
         if now - self._turn_began > _NOTICE_SECONDS:
             self._observer.waiting(current.waiting_for, current.waited)

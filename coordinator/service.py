@@ -11,8 +11,9 @@ from federation import wire
 from federation.addresses import Address
 from federation.audit_log import AuditLog
 from federation.errors import InputError
-from federation.identity import load_identity
+from federation.identity import exposed_keys, identity_for, load_identity
 from federation.observer import Observer
+from federation.plugins import require_plugins
 from federation.proposal import Proposal
 from federation.run_folder import RunFolder
 from federation.storage import locked, make_folder, read_file, write_file
@@ -33,10 +34,13 @@ def coordinate(
     home: Path, proposal: Proposal, out: Path, listen: Address | None, observer: Observer
 ) -> AuditLog:
     """Serve the run until it has ended. Started again, it goes on from the last finished step."""
-    identity = load_identity(home, "coordinator")
-    if identity.card.digest != proposal.coordinator.digest:
+    identity = identity_for(home, load_identity(home, "coordinator"), [proposal.coordinator])
+    if identity is None:
         raise InputError(f"This proposal was not made from {home}. Use the home that made it.")
     address = proposal.real_address()
+    require_plugins(proposal.plan)
+    for warning in filter(None, [exposed_keys(home), *proposal.expiry_notices]):
+        observer.notice(f"Warning: {warning}")
     # A public name need not be an address of this machine, as behind NAT or in a container.
     listen = listen or (address if address.is_loopback else Address("::", address.port))
     trained = proposal.plan.trained
@@ -51,6 +55,7 @@ def coordinate(
         listener = Listener(identity, proposal, listen)
         run = Run(RunFolder(out), proposal, identity.key, observer, model_file)
         machine = Coordinator(run, observer)
+        observer.began(run.log.rounds)
         observer.notice(f"Listening on {listen} for {len(proposal.sites)} sites.")
         Server(listener, machine, observer).serve()
     if absent := machine.waiting_for():

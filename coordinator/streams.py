@@ -12,6 +12,7 @@ from typing import Literal, cast
 
 import grpc
 from cryptography import x509
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from federation import wire
 from federation.addresses import Address
@@ -50,6 +51,7 @@ class Listener:
 
     def __init__(self, identity: Identity, proposal: Proposal, listen: Address) -> None:
         self._roster = {card.x509: site for site, card in enumerate(proposal.sites)}
+        self._services = ("", wire.SERVICE, proposal.digest.hex())
         self._largest = wire.largest_from_a_site(proposal.schedule)
         self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._places, self._stopping = threading.Semaphore(MOST_HELD), threading.Event()
@@ -57,9 +59,16 @@ class Listener:
         join: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_stream_rpc_method_handler(
             self._join
         )
+        check = grpc.unary_unary_rpc_method_handler(
+            self._check, HealthCheckRequest.FromString, HealthCheckResponse.SerializeToString
+        )
         self._server = grpc.server(
             ThreadPoolExecutor(calls),
-            handlers=[grpc.method_handlers_generic_handler(wire.SERVICE, {wire.METHOD: join})],
+            handlers=[
+                grpc.method_handlers_generic_handler(wire.SERVICE, {wire.METHOD: join}),
+                # Without Watch, whose calls would take the places of the sites' streams.
+                grpc.method_handlers_generic_handler("grpc.health.v1.Health", {"Check": check}),
+            ],
             options=[*wire.grpc_options(proposal.plan), ("grpc.so_reuseport", 0)],
             maximum_concurrent_rpcs=calls,
         )
@@ -83,13 +92,25 @@ class Listener:
         self._stopping.set()
         self._server.stop(grace=1.0).wait()
 
-    def _join(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+    def _caller(self, context: grpc.ServicerContext) -> int:
         # TLS also admits any certificate that a rostered one signed, so compare the whole of it.
         (presented,) = cast(list[bytes], context.auth_context()["x509_pem_cert"])
         site = self._roster.get(x509.load_pem_x509_certificate(presented))
         if site is None:
             context.abort(grpc.StatusCode.PERMISSION_DENIED, "certificate not in the roster")
-        stream = Stream(site, context.cancel)
+        return site
+
+    def _check(
+        self, request: HealthCheckRequest, context: grpc.ServicerContext
+    ) -> HealthCheckResponse:
+        self._caller(context)
+        if request.service not in self._services:
+            context.abort(grpc.StatusCode.NOT_FOUND, "not served here")
+        return HealthCheckResponse(status=HealthCheckResponse.SERVING)
+
+    def _join(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        stream = Stream(self._caller(context), context.cancel)
+        context.send_initial_metadata(())  # tells the site that it is connected
         if not context.add_callback(lambda: stream.outbox.put(None)):
             return  # the call is over already
         threading.Thread(target=self._read, args=(stream, requests), daemon=True).start()

@@ -114,8 +114,13 @@ class Training:
 
     def _start(self, aggregate: Arrays) -> Learned:
         population, mean, scale = self.schedule.read_census(aggregate)
-        rng = np.random.default_rng(self._plan.seed)
-        parameters = initial_parameters(self._plan.problem.layers, rng)
+        problem, seed = self._plan.problem, self._plan.seed
+        if problem.plugin:
+            from fairness.plugins.model import first_parameters
+
+            parameters = first_parameters(problem, seed)
+        else:
+            parameters = initial_parameters(problem.layers, np.random.default_rng(seed))
         state = self._method.start(parameters, population)
         return Learned(population, mean, scale, state)
 

@@ -1,5 +1,4 @@
 """Methods, models and metrics. Server code sees aggregates only.
 
-Only a site step loads torch (`learner`, `networks`, `worst_fair`, `private.clipping`,
-`private.smoothing`), so a coordinator or an auditor never does.
+Only a site step or a plug-in loads torch. An auditor never does, nor a coordinator without one.
 """

@@ -6,16 +6,18 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from fairness.fields import Array
-from fairness.settings import PositiveInt, Settings
+from fairness.plugins.pins import ModelPin, Word
+from fairness.settings import PositiveInt, Settings, suggestion
 
 Widths = Annotated[list[PositiveInt], Field(max_length=64)]
 
+KINDS = ["logistic", "mlp", "cnn", "resnet18"]
 _DEFAULTS: dict[str, dict[str, list[int]]] = {
     "cnn": {"channels": [16, 32], "hidden": [128]},
     "resnet18": {"channels": [64, 128, 256, 512]},
@@ -38,19 +40,27 @@ def image_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 class Architecture(Settings):
-    kind: Literal["logistic", "mlp", "cnn", "resnet18"]
+    kind: Word
     hidden: Widths = []
     channels: Widths = []
+    plugin: ModelPin | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _defaults_follow_the_kind(cls, table: Any) -> Any:
         if isinstance(table, dict) and isinstance(table.get("kind"), str):
+            if table["kind"] not in KINDS and table.get("plugin") is None:
+                raise ValueError(
+                    f"kind cannot be {table['kind']!r}. {suggestion(table['kind'], KINDS)} "
+                    "A plug-in must be installed first."
+                )
             return _DEFAULTS.get(table["kind"], {}) | table
         return table
 
     @model_validator(mode="after")
     def _keys_go_with_the_kind(self) -> Self:
+        if self.plugin and (self.kind in KINDS or self.hidden):
+            raise ValueError("a plug-in has a name of its own, and only its own options")
         if self.kind == "mlp" and not self.hidden:
             raise ValueError("an mlp needs the widths of its layers, such as hidden = [64]")
         if self.kind in ("logistic", "resnet18") and self.hidden:
@@ -72,6 +82,9 @@ class Architecture(Settings):
             raise ValueError("each entry of channels halves the image, and it is too small")
 
     def layers(self, shape: tuple[int, ...], classes: int) -> list[Layer]:
+        """None are known of a plug-in."""
+        if self.plugin:
+            return []
         if self.kind == "resnet18":
             layers, width = self._residual_stages(*image_shape(shape)), self.channels[-1]
         elif self.kind == "cnn":

@@ -1,6 +1,8 @@
 """Forward and backward passes over one set of rows."""
 
+import zlib
 from collections.abc import Callable, Iterator
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from torch.nn import functional
 
 from fairness import networks
 from fairness.fields import Array
+from fairness.plugins.model import outputs_per_record, seeded
 from fairness.problem import Model, Problem
 
 _MOST_ROWS = 4096
@@ -27,13 +30,17 @@ def check_device(name: str) -> None:
 
 
 class Learner:
-    """A model's arithmetic on fixed inputs. Only a micro-batch is on the device at a time."""
+    """A model's arithmetic on fixed inputs. Only a micro-batch is on the device at a time.
 
-    def __init__(self, problem: Problem, inputs: Array, device: str = "cpu") -> None:
+    `seed` and the model decide a plug-in's random draws, so a repeated query gets the same answer.
+    """
+
+    def __init__(self, problem: Problem, inputs: Array, device: str = "cpu", seed: int = 0) -> None:
+        self._seed, self._draws = seed, np.random.default_rng(seed)
         self.problem, self.device = problem, torch.device(device)
         self._raw = self._inputs = inputs
         self._scaler = b""
-        self._flat = torch.empty(problem.parameters, device=device)
+        self._flat = torch.zeros(problem.parameters, device=device)
         self.module = networks.build(problem, self._flat)
         self._tensors = list(self.module.parameters())
         budget = _MOST_ACTIVATIONS
@@ -42,6 +49,8 @@ class Learner:
             # A repeated query must get the same answer, at the precision of a CPU site's.
             torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32 = True, False
         per_row = problem.inputs + sum(layer.outputs for layer in problem.layers)
+        if problem.plugin:
+            per_row += outputs_per_record(self.module, problem, self.device)
         self.micro_batch = min(max(budget // per_row, 1), _MOST_ROWS)
 
     def gradient(
@@ -84,6 +93,8 @@ class Learner:
 
     def load(self, model: Model) -> None:
         self._flat.detach().copy_(torch.tensor(model.parameters))
+        if self.problem.plugin:
+            self._draws = np.random.default_rng([self._seed, zlib.crc32(model.parameters.data)])
         scaler = model.input_mean.tobytes() + model.input_scale.tobytes()
         if scaler == self._scaler:
             return
@@ -106,8 +117,11 @@ class Learner:
         return torch.from_numpy(self._inputs[rows]).to(self.device)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        logits: Tensor = self.module(inputs)
-        return logits
+        if self.problem.plugin is None:
+            return cast(Tensor, self.module(inputs))
+        self.module.train(torch.is_grad_enabled())
+        with seeded(int(self._draws.integers(2**63)), self.device):
+            return cast(Tensor, self.module(inputs.clone()))  # it may work in place
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.problem.loss == "cross_entropy":
@@ -116,7 +130,7 @@ class Learner:
         return (logits.softmax(1) - functional.one_hot(labels, logits.shape[1])).square().sum(1)
 
     def backward(self, objective: Tensor) -> Tensor:
-        pieces = torch.autograd.grad(objective, self._tensors)
+        pieces = torch.autograd.grad(objective, self._tensors, materialize_grads=True)
         return torch.cat([piece.reshape(-1) for piece in pieces])
 
     @torch.no_grad()

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from fairness.architectures import BLOCKS_PER_STAGE, image_shape
+from fairness.errors import PluginError
+from fairness.plugins.model import construct
 from fairness.problem import Problem
 
 
@@ -25,6 +27,11 @@ class Residual(nn.Module):
 
 def build(problem: Problem, flat: Tensor) -> nn.Module:
     """A module from flat inputs to logits. Its parameters are views of `flat`."""
+    if problem.plugin:
+        module = construct(problem).to(flat.device)
+        if len(problem.input_shape) > 1:
+            module = nn.Sequential(nn.Unflatten(1, problem.input_shape), module)
+        return bind(module, flat)
     architecture, parts = problem.architecture, list[nn.Module]()
     with torch.device("meta"):
         if architecture and architecture.takes_images:
@@ -37,17 +44,21 @@ def build(problem: Problem, flat: Tensor) -> nn.Module:
 
 
 def bind(module: nn.Module, flat: Tensor) -> nn.Module:
-    """Make the parameters views of `flat`. Raise `ValueError` if the module has other state."""
-    for name, _ in module.named_buffers():
-        raise ValueError(
+    """Make the parameters views of `flat`. Any other state must be declared a constant."""
+    stored = module.state_dict()
+    for name in (name for name, _ in module.named_buffers() if name in stored):
+        raise PluginError(
             f"the model has the buffer {name!r}. Only parameters are summed, so each site's would "
-            "drift apart: use layers without buffers"
+            "drift apart. Use GroupNorm or LayerNorm in place of BatchNorm, and register a "
+            "constant with persistent=False"
         )
-    start = 0
+    views, start = {}, 0
+    for shaped in module.parameters():
+        views[shaped] = nn.Parameter(flat[start : start + shaped.numel()].view_as(shaped))
+        start += shaped.numel()
     for owner in module.modules():
-        for name, shaped in list(owner.named_parameters(recurse=False)):
-            setattr(owner, name, nn.Parameter(flat[start : start + shaped.numel()].view_as(shaped)))
-            start += shaped.numel()
+        for name, shaped in list(owner.named_parameters(recurse=False, remove_duplicate=False)):
+            setattr(owner, name, views[shaped])
     return module
 
 

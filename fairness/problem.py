@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from fairness.architectures import Architecture, Layer, tensor_shapes
 from fairness.fields import Argument, Array, Arrays
+from fairness.plugins.pins import ModelPin
 
 Loss = Literal["cross_entropy", "brier"]
 
@@ -54,7 +55,13 @@ class Problem:
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
+        if pin := self.plugin:
+            return {f"module.{name}": tuple(shape) for name, shape in pin.tensors.items()}
         return tensor_shapes(self.layers)
+
+    @property
+    def plugin(self) -> ModelPin | None:
+        return self.architecture.plugin if self.architecture else None
 
     @cached_property
     def parameters(self) -> int:

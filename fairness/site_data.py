@@ -56,4 +56,4 @@ class SiteData:
     def _learner(self, rows: Rows) -> "Learner":
         from fairness.learner import Learner
 
-        return Learner(self.problem, rows.inputs, self.device)
+        return Learner(self.problem, rows.inputs, self.device, self.batch_seed)

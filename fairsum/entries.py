@@ -101,3 +101,21 @@ def rows_of(figures: Figures) -> Iterator[GroupFigures]:
 
 def values_of(row: GroupFigures) -> str:
     return ", ".join(row.group.values()) or "all"
+
+
+FLAT_HEADER = [
+    "attribute",
+    "group",
+    *(f"{name}{end}" for name in COLUMNS for end in ("", "_low", "_high")),
+    "notes",
+]
+
+
+def flat_rows(plan: Plan, figures: Figures) -> Iterator[list[str | float | None]]:
+    """A row for each group. A missing figure is None, and `notes` says why."""
+    for row in rows_of(figures):
+        entries = [entry(plan, row, name) for name in COLUMNS]
+        names = [" x ".join(each) or "all" for each in (row.group, row.group.values())]
+        numbers = [number for each in entries for number in (each.value, each.low, each.high)]
+        absent = [each for each in entries if each.absence in ("withheld", "not estimable")]
+        yield [*names, *numbers, "; ".join(f"{e.column.name}: {e.absence}" for e in absent)]

@@ -1,5 +1,7 @@
 """Reading a plan file, with the earlier run that an `evaluate` plan may name."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,9 +9,9 @@ from typing import Any
 from fairness.methods.evaluate import TrainedModel
 from fairsum.runs import open_run
 from federation.columns import Columns
-from federation.documents import validate
 from federation.errors import InputError
 from federation.plan import Plan, parse_toml
+from federation.plugins import pinned_plan
 from federation.verifier import verify_sealed
 
 
@@ -22,7 +24,14 @@ class LoadedPlan:
 
 
 def read_plan(path: Path, seed: int | None = None) -> LoadedPlan:
-    document, source = parse_toml(path, "plan"), f"the plan {path}"
+    return plan_of(parse_toml(path, "plan"), f"the plan {path}", path.parent, seed)
+
+
+def plan_of(
+    written: Mapping[str, Any], source: str, folder: Path, seed: int | None = None
+) -> LoadedPlan:
+    """From a plan's tables. A run that it names is looked for in `folder`."""
+    document = copy.deepcopy(dict(written))
     if seed is not None:
         document["seed"] = seed
     method = document.get("method")
@@ -30,8 +39,8 @@ def read_plan(path: Path, seed: int | None = None) -> LoadedPlan:
         if "trained" in method or not isinstance(method.get("run", ""), str):
             raise InputError(f'Cannot use {source}: name a trained model as run = "FOLDER".')
         if "run" in method:
-            return _with_run(document, path.parent / method.pop("run"), source)
-    return LoadedPlan(validate(Plan, document, source))
+            return _with_run(document, folder / method.pop("run"), source)
+    return LoadedPlan(pinned_plan(document, source))
 
 
 def _with_run(document: dict[str, Any], folder: Path, source: str) -> LoadedPlan:
@@ -49,7 +58,7 @@ def _with_run(document: dict[str, Any], folder: Path, source: str) -> LoadedPlan
     document.setdefault("model", inherited["model"])
     if isinstance(data := document.get("data", {}), dict):
         document["data"] = inherited["data"] | data
-    plan = validate(Plan, document, source)
+    plan = pinned_plan(document, source)
     if (plan.model, _encoding(plan.data)) != (trained.model, _encoding(trained.data)):
         raise InputError(
             f"Cannot use {source}: its model, features or label differ from those of the run in "

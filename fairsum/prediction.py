@@ -4,26 +4,41 @@ import csv
 from pathlib import Path
 from typing import TextIO
 
-from fairness.learner import Learner
-from fairsum.runs import open_run
+from fairness.fields import Array
+from fairsum.runs import OpenedRun, open_run
 from fairsum.spreadsheets import spreadsheet_text
 from federation.errors import RunError
 from federation.observer import Observer
+from federation.plugins import require_model
 from participant.encoding import read_inputs
+from participant.table import Source
 
 
-def predict(run_folder: Path, file: Path, out: TextIO, observer: Observer) -> None:
+class Predictor:
+    def __init__(self, run: OpenedRun, observer: Observer) -> None:
+        plan, model = run.proposal.plan, run.model()
+        if model is None:
+            why = "evaluated a score, and has no" if plan.score else "stopped before it had a"
+            raise RunError(f"The run in {run.folder.path} {why} model.")
+        if run.status == "stopped":
+            observer.notice("This run stopped early. Using its last good model.")
+        elif run.status == "unfinished":
+            observer.notice("The sites have not co-signed the end of this run, or this model.")
+        if notice := require_model(plan):
+            observer.notice(notice)
+        self._plan, self._model, self._observer = plan, model, observer
+
+    def probabilities(self, source: Source) -> Array:
+        from fairness.learner import Learner
+
+        inputs = read_inputs(source, self._plan, self._observer)
+        return Learner(self._plan.problem, inputs).probabilities(self._model)
+
+
+def write_predictions(run_folder: Path, file: Path, out: TextIO, observer: Observer) -> None:
     run = open_run(run_folder)
-    plan, model = run.proposal.plan, run.model()
-    if model is None:
-        why = "evaluated a score, and has no" if plan.score else "stopped before it had a"
-        raise RunError(f"The run in {run_folder} {why} model.")
-    if run.status == "stopped":
-        observer.notice("This run stopped early. Using its last good model.")
-    elif run.status == "unfinished":
-        observer.notice("The sites have not co-signed the end of this run, or this model.")
-    probabilities = Learner(plan.problem, read_inputs(file, plan, observer)).probabilities(model)
-    classes = plan.data.label_axis.values
+    probabilities = Predictor(run, observer).probabilities(file)
+    classes = run.proposal.plan.data.label_axis.values
     names = [spreadsheet_text(name) for name in classes]
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(["prediction", *(f"probability_{name}" for name in classes)])

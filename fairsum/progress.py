@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from fairsum.terminal import console, plain, remark
+from fairsum.terminal import console, logs_json, plain, remark
 from federation.log_records import Epoch, Interruption, Record, Round
 from federation.observer import Observer
 from federation.plan import Plan, group_name
@@ -36,17 +36,19 @@ class Progress(Notices):
         self._waiting = ()
         match record:
             case Epoch():
-                self.notice(f"Keys agreed. Sites: {len(record.sites)}.")
+                remark(f"Keys agreed. Sites: {len(record.sites)}.", event="epoch")
             case Interruption():
                 who = f" ({record.site})" if record.site else ""
-                self.notice(f"Interruption: {record.cause}{who}.")
+                remark(
+                    f"Interruption: {record.cause}{who}.", event="interruption", cause=record.cause
+                )
             case Round():
                 self._round = record
                 self._report(record)
 
     def waiting(self, sites: Sequence[str], since: str) -> None:
         if sites != self._waiting and not self.is_live:
-            self.notice(f"Waiting for {', '.join(sites)} {since}.")
+            remark(f"Waiting for {', '.join(sites)} {since}.", event="waiting", sites=list(sites))
         self._waiting, self._since = sites, since
 
     def _report(self, record: Round) -> None:
@@ -60,7 +62,8 @@ class Progress(Notices):
         due = record.round in (1, rounds) or record.round % max(rounds // _LINES_PER_RUN, 1) == 0
         if due and not self.is_live:
             risks = "; ".join(f"{self._names[g]} {risk:.3f}" for g, risk in _worst(record))
-            self.notice(f"Round {record.round}/{rounds}, training risk: {risks}")
+            text = f"Round {record.round}/{rounds}, training risk: {risks}"
+            remark(text, event="round", round=record.round, rounds=rounds)
 
     def __rich__(self) -> Group:
         record, rounds = self._round, self._plan.method.rounds
@@ -92,7 +95,7 @@ def _worst(record: Round) -> list[tuple[int, float]]:
 @contextmanager
 def progress(plan: Plan) -> Iterator[Progress]:
     display, screen = Progress(plan), console(stderr=True)
-    if not screen.is_interactive or not plan.trains:
+    if not screen.is_interactive or not plan.trains or logs_json.get():
         yield display
         return
     display.is_live = True

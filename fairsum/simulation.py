@@ -29,10 +29,10 @@ from participant.encoding import (
     read_records,
     read_rows,
 )
-from participant.local_data import held_out, refuse_test_file, site_data
+from participant.local_data import held_out, on_device, refuse_test_file, site_data
 from participant.machine import Site
 from participant.store import MemoryStore
-from participant.table import Column
+from participant.table import Column, Source
 from secagg.framing import digest
 
 
@@ -64,7 +64,7 @@ def _hold_out(plan: Plan, rows: Rows, people: Array | None) -> Array:
 
 
 def _deal_file(
-    plan: Plan, file: Path, sites: int | None, split: Split, observer: Observer
+    plan: Plan, file: Source, sites: int | None, split: Split, observer: Observer
 ) -> tuple[Encoded, Array]:
     if split.column in plan.data.array_shapes:
         raise InputError(f"--split cannot go by {split.column!r}, which holds arrays.")
@@ -72,7 +72,7 @@ def _deal_file(
     encoded = encode_table(table, plan, observer)
     if split.column:
         groups = _value_codes(table.columns[split.column])[encoded.kept]
-        sites = sites or len(np.unique(groups))
+        sites = len(np.unique(groups)) if sites is None else sites
     else:
         groups = _split_groups(plan, encoded.rows)
     if sites is None:
@@ -83,11 +83,12 @@ def _deal_file(
 
 def load_sites(
     plan: Plan,
-    files: Sequence[Path],
-    test_file: Path | None,
+    files: Sequence[Source],
+    test_file: Source | None,
     sites: int | None,
     split: Split | None,
     observer: Observer,
+    device: str = "cpu",
 ) -> list[SiteData]:
     """Each simulated site's rows. The seed stands in for the sites' own sampling keys."""
     refuse_test_file(plan, test_file)
@@ -115,14 +116,10 @@ def load_sites(
     else:
         test = read_rows(test_file, plan, observer)
         test_site_of = np.arange(len(test)) % count
+    dealt = ((rows.take(site_of == n), test.take(test_site_of == n)) for n in range(count))
     return [
-        site_data(
-            plan,
-            rows.take(site_of == site),
-            test.take(test_site_of == site),
-            digest("simulated-site", site),
-        )
-        for site in range(count)
+        on_device(site_data(plan, *parts, digest("simulated-site", site)), device)
+        for site, parts in enumerate(dealt)
     ]
 
 

@@ -2,9 +2,10 @@
 
 import csv
 import re
+from collections.abc import Iterable
 from typing import TextIO
 
-from fairsum.entries import COLUMNS, entry, rows_of
+from fairsum.entries import FLAT_HEADER, flat_rows
 from fairsum.runs import OpenedRun
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # the last four are full-width
@@ -19,16 +20,11 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text) else text
 
 
+def write_rows(rows: Iterable[Iterable[object]], out: TextIO) -> None:
+    csv.writer(out, lineterminator="\n").writerows(
+        [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+
+
 def write_evaluation(run: OpenedRun, out: TextIO) -> None:
-    """A row for each group. A missing figure is an empty cell, and `notes` says why."""
-    plan, writer = run.proposal.plan, csv.writer(out, lineterminator="\n")
-    ends = [f"{name}{end}" for name in COLUMNS for end in ("", "_low", "_high")]
-    rows = list(rows_of(run.evaluation().figures))
-    writer.writerow(["attribute", "group", *ends, "notes"])
-    for row in rows:
-        entries = [entry(plan, row, name) for name in COLUMNS]
-        names = [" x ".join(each) or "all" for each in (row.group, row.group.values())]
-        numbers = [number for each in entries for number in (each.value, each.low, each.high)]
-        absent = [each for each in entries if each.absence in ("withheld", "not estimable")]
-        notes = "; ".join(f"{each.column.name}: {each.absence}" for each in absent)
-        writer.writerow([*map(spreadsheet_text, names), *numbers, notes])
+    write_rows([FLAT_HEADER, *flat_rows(run.proposal.plan, run.evaluation().figures)], out)

@@ -1,11 +1,17 @@
 """Writing to a terminal. Text from plans, files and peers stays text: never markup or codes."""
 
+import json
 import sys
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Literal
 
 from rich.console import Console
 from rich.text import Text
 
 _UNBOUNDED = 100_000
+
+logs_json = ContextVar("logs_json", default=False)
 
 
 def printable(text: str) -> str:
@@ -26,5 +32,11 @@ def result(text: str) -> None:
     print(printable(text), flush=True)
 
 
-def remark(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+def remark(text: str, level: Literal["info", "error"] = "info", **fields: object) -> None:
+    """A line of the log, on stderr. `fields` show only in JSON."""
+    line = printable(text)
+    if logs_json.get():
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        shown = "warning" if text.startswith("Warning:") else level
+        line = json.dumps({"format": 1, "time": time, "level": shown, "message": text, **fields})
+    print(line, file=sys.stderr, flush=True)

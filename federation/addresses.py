@@ -15,6 +15,12 @@ def as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
+def is_loopback(host: str) -> bool:
+    if ip := as_ip(host):
+        return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
+    return f".{host.lower()}".endswith(".localhost")
+
+
 def check_host(host: str) -> str:
     if as_ip(host) is None and not (len(host) <= 253 and _DNS_NAME.fullmatch(host)):
         raise ValueError(f"{host!r} is not a DNS name or an IP address; give no port or scheme")
@@ -35,8 +41,7 @@ class Address:
 
     @property
     def is_loopback(self) -> bool:
-        ip = as_ip(self.host)
-        return ip.is_loopback if ip else self.host.lower() == "localhost"
+        return is_loopback(self.host)
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

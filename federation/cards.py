@@ -1,5 +1,6 @@
 """A card: one party's public name, identity key and TLS certificate."""
 
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -20,6 +21,8 @@ Role = Literal["coordinator", "site"]
 
 _PURPOSE = "card"
 FINGERPRINT_BYTES = 20
+_NOTICE = timedelta(days=30)
+_RENEWAL = {"coordinator": "`fairsum coordinator renew`", "site": "`fairsum participant renew`"}
 _NOT_A_CERTIFICATE = (
     ValueError,
     TypeError,
@@ -86,6 +89,31 @@ class Card(Settings):
     @property
     def fingerprint(self) -> str:
         return fingerprint(self.digest)
+
+    @property
+    def expires(self) -> datetime:
+        return self.x509.not_valid_after_utc
+
+    @property
+    def invalidity(self) -> str | None:
+        """Why TLS would refuse the certificate today."""
+        first = self.x509.not_valid_before_utc
+        if first <= datetime.now(UTC) <= self.expires:
+            return None
+        return (
+            f"The certificate of {self.name!r} is valid from {first:%F} to {self.expires:%F}. "
+            f"Check this machine's clock. Its owner gets a new card with {_RENEWAL[self.role]}, "
+            "and that needs a new proposal."
+        )
+
+    @property
+    def expiry_notice(self) -> str | None:
+        if self.expires - datetime.now(UTC) > _NOTICE:
+            return None
+        return (
+            f"The certificate of {self.name!r} expires on {self.expires:%F}, and a run with it "
+            f"must end by then. Its owner gets a new card with {_RENEWAL[self.role]}."
+        )
 
 
 def issue_card(

@@ -1,5 +1,8 @@
 """A party's private keys, and the home folder that keeps them."""
 
+import itertools
+import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,13 +17,13 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from federation import documents
 from federation.addresses import as_ip, check_host
 from federation.cards import Card, Role, issue_card
+from federation.defaults import CERTIFICATE_DAYS
 from federation.errors import InputError
-from federation.storage import is_unused, read_file, write_file
+from federation.storage import is_unused, locked, read_file, write_file
 
 CARD_FILE = "card.json"
 _IDENTITY_FILE = "identity.key"
 _TLS_FILE = "tls.key"
-_VALIDITY = timedelta(days=5 * 365)
 _CLOCK_SKEW = timedelta(days=1)
 _COMMANDS = {"coordinator": "fairsum coordinator init", "site": "fairsum participant init"}
 
@@ -38,7 +41,7 @@ def _pem(key: PrivateKeyTypes) -> bytes:
     )
 
 
-def _certificate(key: ec.EllipticCurvePrivateKey, host: str | None) -> x509.Certificate:
+def _certificate(key: ec.EllipticCurvePrivateKey, host: str | None, days: int) -> x509.Certificate:
     serial = x509.random_serial_number()
     # TLS looks trust roots up by subject, so each needs its own. Nothing else reads it.
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"fairsum {serial:x}")])
@@ -51,7 +54,7 @@ def _certificate(key: ec.EllipticCurvePrivateKey, host: str | None) -> x509.Cert
         .public_key(key.public_key())
         .serial_number(serial)
         .not_valid_before(now - _CLOCK_SKEW)
-        .not_valid_after(now + _VALIDITY)
+        .not_valid_after(now + timedelta(days=days))
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.ExtendedKeyUsage([usage]), critical=False)
     )
@@ -62,23 +65,26 @@ def _certificate(key: ec.EllipticCurvePrivateKey, host: str | None) -> x509.Cert
     return builder.sign(key, hashes.SHA256())
 
 
-def _generate(role: Role, name: str, host: str | None) -> Identity:
+def _certify(
+    role: Role, name: str, host: str | None, key: Ed25519PrivateKey, days: int
+) -> Identity:
+    try:
+        if host is not None:
+            check_host(host)
+    except ValueError as error:
+        raise InputError(f"--host: {error}.") from error
     # gRPC refuses Ed25519 certificates, so TLS has a P-256 key of its own.
-    key, tls_key = Ed25519PrivateKey.generate(), ec.generate_private_key(ec.SECP256R1())
-    card = issue_card(role, name, host, key, _certificate(tls_key, host))
+    tls_key = ec.generate_private_key(ec.SECP256R1())
+    card = issue_card(role, name, host, key, _certificate(tls_key, host, days))
     return Identity(card, key, _pem(tls_key))
 
 
-def new_site(name: str) -> Identity:
-    return _generate("site", name.strip(), None)
+def new_site(name: str, days: int = CERTIFICATE_DAYS) -> Identity:
+    return _certify("site", name.strip(), None, Ed25519PrivateKey.generate(), days)
 
 
-def new_coordinator(host: str) -> Identity:
-    try:
-        check_host(host)
-    except ValueError as error:
-        raise InputError(f"--host: {error}.") from error
-    return _generate("coordinator", "coordinator", host)
+def new_coordinator(host: str, days: int = CERTIFICATE_DAYS) -> Identity:
+    return _certify("coordinator", "coordinator", host, Ed25519PrivateKey.generate(), days)
 
 
 def create_home(home: Path, identity: Identity) -> None:
@@ -93,22 +99,67 @@ def create_home(home: Path, identity: Identity) -> None:
     documents.save(home / CARD_FILE, identity.card)
 
 
-def _load_key(path: Path, public_key: object) -> PrivateKeyTypes:
+def _load_key(path: Path) -> PrivateKeyTypes:
     try:
-        key = serialization.load_pem_private_key(read_file(path, "key"), password=None)
+        return serialization.load_pem_private_key(read_file(path, "key"), password=None)
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is not a private key. Restore it from a backup.") from error
-    if key.public_key() != public_key:
-        raise InputError(f"{path} does not belong to the card beside it. Restore the home.")
-    return key
 
 
-def load_identity(home: Path, role: Role) -> Identity:
+def _own_card(home: Path, role: Role) -> tuple[Card, Ed25519PrivateKey]:
     if not (home / CARD_FILE).is_file():
         raise InputError(f"{home} is not a Fairsum home. Make one with `{_COMMANDS[role]}`.")
     card = documents.load(Card, home / CARD_FILE, "card")
     if card.role != role:
         raise InputError(f"{home} is the home of a {card.role}; this command needs a {role}'s.")
-    key = _load_key(home / _IDENTITY_FILE, card.identity)
-    assert isinstance(key, Ed25519PrivateKey)  # its public half is the card's
-    return Identity(card, key, _pem(_load_key(home / _TLS_FILE, card.x509.public_key())))
+    key = _load_key(path := home / _IDENTITY_FILE)
+    if not isinstance(key, Ed25519PrivateKey) or key.public_key() != card.identity:
+        raise InputError(f"{path} does not belong to the card beside it. Restore the home.")
+    return card, key
+
+
+def _tls_key(home: Path, card: Card) -> bytes:
+    for path in sorted(home.glob("tls*.key")):
+        if (key := _load_key(path)).public_key() == card.x509.public_key():
+            return _pem(key)
+    raise InputError(
+        f"No tls*.key in {home} belongs to the card {card.fingerprint}. Restore that key. If it "
+        "was retired, the study needs a new proposal with this home's present card."
+    )
+
+
+def load_identity(home: Path, role: Role) -> Identity:
+    card, key = _own_card(home, role)
+    return Identity(card, key, _tls_key(home, card))
+
+
+def identity_for(home: Path, present: Identity, cards: Iterable[Card]) -> Identity | None:
+    """The party as a proposal lists it, which may be with a card from before a renewal."""
+    for card in cards:
+        if card.identity_key == present.card.identity_key:
+            return Identity(card, present.key, _tls_key(home, card))
+    return None
+
+
+def renew(home: Path, role: Role, days: int, host: str | None = None) -> tuple[Card, Path]:
+    """A new certificate under the same identity key. Returns its card and its key's file.
+
+    The older TLS keys stay, for the studies under way. The card is written last, so a crash
+    leaves the home with a card whose key is there.
+    """
+    card, key = _own_card(home, role)
+    renewed = _certify(role, card.name, card.host if host is None else host, key, days)
+    with locked(home, name=".renewal.lock"):
+        paths = (home / f"tls-{number}.key" for number in itertools.count(2))
+        path = next(each for each in paths if not each.exists())
+        write_file(path, renewed.tls_key, secret=True)
+        documents.save(home / CARD_FILE, renewed.card)
+    return renewed.card, path
+
+
+def exposed_keys(home: Path) -> str | None:
+    """What to do, if anyone but their owner may read or change the home's keys."""
+    exposed = [str(path) for path in sorted(home.glob("*.key")) if path.stat().st_mode & 0o077]
+    if not exposed:
+        return None
+    return f"Others may be able to read this home's keys. Run: chmod 600 {shlex.join(exposed)}"

@@ -8,6 +8,15 @@ from federation.log_records import Record
 class Observer:
     """Ignores everything; a display overrides what it shows."""
 
+    def began(self, rounds_done: int) -> None:
+        """The party has opened its run, new or resumed."""
+
+    def ready(self, ready: bool) -> None:
+        """Whether the coordinator listens, or a site is connected to it."""
+
+    def attendance(self, connected: int, awaited: int) -> None:
+        """How many sites the coordinator has, and how many it waits for."""
+
     def recorded(self, record: Record) -> None:
         """The audit log has a new record."""
 

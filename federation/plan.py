@@ -14,6 +14,8 @@ from fairness.figures import Axis, Tables
 from fairness.methods import METHODS
 from fairness.methods.base import ByAttribute, MethodSettings
 from fairness.methods.evaluate import EvaluateSettings, Score, TrainedModel
+from fairness.plugins.method import PluginSettings
+from fairness.plugins.pins import Pin, Role
 from fairness.private.methods import PRIVATE_METHODS, refusal
 from fairness.problem import Problem
 from fairness.settings import Settings, suggestion
@@ -30,7 +32,7 @@ MOST_GROUPS = 1_000
 MOST_NUMERIC_INPUTS = 100_000  # every site gets every other's census of them
 MOST_PLAN_BYTES = 2 * 2**20
 
-_NAMES = [*METHODS, "evaluate"]
+METHOD_NAMES = [*METHODS, "evaluate"]
 
 
 class Plan(Settings):
@@ -52,9 +54,16 @@ class Plan(Settings):
             return table
         name = table.get("name")
         if not isinstance(name, str):
-            raise ValueError(f"give the key name. {suggestion('', _NAMES)}")
-        if name not in _NAMES:
-            raise ValueError(f"there is no method of the name {name!r}. {suggestion(name, _NAMES)}")
+            raise ValueError(f"give the key name. {suggestion('', METHOD_NAMES)}")
+        if name not in METHOD_NAMES and "plugin" in table:
+            if info.data.get("privacy"):
+                raise ValueError(refusal(name))
+            return PluginSettings.model_validate(table)
+        if name not in METHOD_NAMES:
+            raise ValueError(
+                f"there is no method of the name {name!r}. {suggestion(name, METHOD_NAMES)} "
+                "A plug-in must be installed first."
+            )
         if name == "evaluate":
             return EvaluateSettings.model_validate(table)
         if info.data.get("privacy", "at fault") is None:
@@ -141,6 +150,16 @@ class Plan(Settings):
             dropouts=bool(self.aggregation.threshold),
             people=bool(self.data.id),
         )
+
+    @property
+    def plugins(self) -> dict[Role, tuple[str, Pin]]:
+        """The name and the pin of each plug-in that the plan uses."""
+        found: dict[Role, tuple[str, Pin]] = {}
+        if self.model and self.model.plugin:
+            found["model"] = self.model.kind, self.model.plugin
+        if isinstance(self.method, PluginSettings):
+            found["method"] = self.method.name, self.method.plugin
+        return found
 
     @property
     def trains(self) -> bool:

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -117,16 +116,15 @@ class Proposal:
     def guarantee(self) -> Guarantee | None:
         return self.plan.guarantee(self.noise, len(self.sites)) if self.noise else None
 
+    @property
+    def expiry_notices(self) -> list[str]:
+        return [text for card in (self.coordinator, *self.sites) if (text := card.expiry_notice)]
+
     def real_address(self) -> Address:
         """The address, if the parties can meet there today. An audit needs neither."""
-        now = datetime.now(UTC)
         for card in (self.coordinator, *self.sites):
-            first, last = card.x509.not_valid_before_utc, card.x509.not_valid_after_utc
-            if not first <= now <= last:
-                raise InputError(
-                    f"The certificate of {card.name!r} is valid from {first:%F} to {last:%F}. "
-                    "Check this machine's clock, or ask for the card of a new home."
-                )
+            if why := card.invalidity:
+                raise InputError(why)
         if self.address is None:
             raise InputError(
                 "This proposal is the record of a simulation. Make a real one with "

@@ -20,6 +20,7 @@ from fairness.figures import Figures
 from fairness.groups import HolderCount
 from fairness.methods import METHODS
 from fairness.methods.base import Method
+from fairness.plugins.method import PluginMethod, PluginSettings
 from fairness.private.census import PrivateCensus
 from fairness.private.evaluation import PrivateEvaluation
 from fairness.private.methods import PRIVATE_METHODS
@@ -71,6 +72,8 @@ class Step:
 
 
 def method_of(plan: Plan) -> Method[Any, Any]:
+    if isinstance(plan.method, PluginSettings):
+        return PluginMethod(plan.method, plan.problem)
     if plan.privacy is None:
         return METHODS[plan.method.name](plan.method, plan.problem)
     return PRIVATE_METHODS[plan.method.name](plan.method, plan.problem, plan.privacy.sampling_rate)

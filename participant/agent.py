@@ -14,27 +14,12 @@ from federation.errors import RunError
 from federation.identity import Identity
 from federation.observer import Observer
 from federation.proposal import Proposal
+from participant.channel import explain, open_channel
 from participant.machine import Site
 from secagg.errors import ProtocolError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
 _GOODBYE_SECONDS = 5.0
-
-
-def open_channel(identity: Identity, proposal: Proposal) -> grpc.Channel:
-    """The coordinator's card is the only trust root, by whichever address it is reached."""
-    address = proposal.real_address()
-    credentials = grpc.ssl_channel_credentials(
-        proposal.coordinator.trust_root, identity.tls_key, identity.card.trust_root
-    )
-    host = proposal.coordinator.host or ""
-    options = [
-        *wire.grpc_options(proposal.plan),
-        ("grpc.ssl_target_name_override", f"[{host}]" if ":" in host else host),
-        ("grpc.enable_http_proxy", int(not address.is_loopback)),
-        ("grpc.use_local_subchannel_pool", 1),  # or gRPC's own backoff outlives the channel
-    ]
-    return grpc.secure_channel(f"dns:///{address}", credentials, options)
 
 
 def take_part(site: Site, identity: Identity, proposal: Proposal, observer: Observer) -> None:
@@ -43,7 +28,7 @@ def take_part(site: Site, identity: Identity, proposal: Proposal, observer: Obse
     while not site.log.sealed:
         known = site.log.length
         with open_channel(identity, proposal) as channel:
-            trouble = _converse(site, channel)
+            trouble = _converse(site, channel, observer)
         if site.log.status != "unfinished":
             return
         if site.log.length > known:
@@ -55,7 +40,7 @@ def take_part(site: Site, identity: Identity, proposal: Proposal, observer: Obse
         pause = min(1.5 * pause, _LONGEST_PAUSE)
 
 
-def _converse(site: Site, channel: grpc.Channel) -> str:
+def _converse(site: Site, channel: grpc.Channel, observer: Observer) -> str:
     """One stream, from Hello to its end. Returns why it ended."""
     outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     outbox.put(site.hello())
@@ -76,6 +61,8 @@ def _converse(site: Site, channel: grpc.Channel) -> str:
         deadline.cancel()
 
     try:
+        call.initial_metadata()
+        observer.ready(call.is_active())
         for data in call:
             try:
                 whole = assembler.add(data)
@@ -93,26 +80,8 @@ def _converse(site: Site, channel: grpc.Channel) -> str:
             elif reply is not None:
                 outbox.put(reply)
     except grpc.RpcError as error:
-        return _explain(error)
+        return explain(error)
     finally:
+        observer.ready(False)
         outbox.put(None)
     return "it closed the connection."
-
-
-def _explain(error: grpc.RpcError) -> str:
-    if error.code() is grpc.StatusCode.PERMISSION_DENIED:
-        raise RunError(
-            "The coordinator's roster does not have this site's certificate. "
-            "Send it this home's card.json, and approve the new proposal."
-        ) from error
-    details = (error.details() or "").lower()
-    if "refused" in details:
-        return "nothing listens there yet."
-    if "dns" in details or "resolv" in details:
-        return "the name does not resolve."
-    if "handshake" in details or "certificate" in details:
-        return "TLS failed. What answers there is not this proposal's coordinator."
-    return (
-        "the connection broke or was turned down. If this lasts, check the firewall, and that "
-        "the coordinator runs a proposal with this site's card."
-    )

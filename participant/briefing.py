@@ -40,11 +40,16 @@ def describe_plan(plan: Plan) -> list[str]:
     if data.id:
         lines.append(f"The column {data.id} names the person. It is read, and never leaves a site.")
     if plan.trains:
-        settings = plan.method.model_dump(exclude={"name", "rounds", "groups"}, exclude_none=True)
+        settings = plan.method.model_dump(
+            exclude={"name", "rounds", "groups", "plugin"}, exclude_none=True
+        )
         limits = plan.aggregation.model_dump(include={"min_holders", "update_bound"})
         settings |= {} if plan.privacy else limits
         lines.append(f"Training groups: {' x '.join(plan.group_columns) or 'none'}.")
         lines.append(f"Settings: {', '.join(f'{k} = {v}' for k, v in settings.items())}.")
+    for role, (name, pin) in plan.plugins.items():
+        options = ", ".join(f"{key} = {value!r}" for key, value in pin.options.items())
+        lines.append(f"The {role} {name} is a plug-in from {pin}, with {options or 'no options'}.")
     return ["The study", *map(paragraph, lines)]
 
 
@@ -140,6 +145,12 @@ def _warnings(proposal: Proposal, home: Home, data: SiteData, dataset: str) -> l
             f"The plan lowers min_cell from {usual}: the log may publish counts as small as "
             f"{plan.evaluation.min_cell}."
         )
+    if plan.plugins:
+        warnings.append(
+            "A plug-in's code runs inside the agent, with this site's rows and keys. This "
+            "description holds only if that code is sound: review it as you would Fairsum's."
+        )
+    warnings += proposal.expiry_notices
     return ["Warnings", *(paragraph(each, "  - ") for each in warnings)] if warnings else []
 
 
@@ -150,7 +161,7 @@ def fingerprints(proposal: Proposal, own: Card | None = None) -> list[str]:
         f"  {proposal.coordinator.fingerprint}  the coordinator, at {proposal.address}",
     ]
     for card in proposal.sites:
-        ours = own is not None and card.digest == own.digest
+        ours = own is not None and card.identity_key == own.identity_key
         lines.append(f"  {card.fingerprint}  {'this site' if ours else 'site'}: {card.name}")
     return lines
 

@@ -7,7 +7,6 @@ scaled the same way, and is the whole input.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from federation.plan import Plan
 from participant.cells import MISSING, CellReader
 from participant.formats import read_table
 from participant.people import one_row_each
-from participant.table import Table, Wanted, faults_error
+from participant.table import Source, Table, Wanted, faults_error
 
 
 @dataclass(frozen=True)
@@ -38,21 +37,21 @@ def plan_columns(plan: Plan) -> list[str]:
     return [*plan.data.label, *plan.data.attributes, *inputs, *filter(None, [plan.data.id])]
 
 
-def read_columns(path: Path, plan: Plan, names: Sequence[str]) -> Table:
-    return read_table(path, Wanted(names, plan.data.spellings), plan.data.array_shapes)
+def read_columns(source: Source, plan: Plan, names: Sequence[str]) -> Table:
+    return read_table(source, Wanted(names, plan.data.spellings), plan.data.array_shapes)
 
 
-def read_records(path: Path, plan: Plan, observer: Observer) -> Encoded:
-    return encode_table(read_columns(path, plan, plan_columns(plan)), plan, observer)
+def read_records(source: Source, plan: Plan, observer: Observer) -> Encoded:
+    return encode_table(read_columns(source, plan, plan_columns(plan)), plan, observer)
 
 
-def read_rows(path: Path, plan: Plan, observer: Observer) -> Rows:
-    return read_records(path, plan, observer).rows
+def read_rows(source: Source, plan: Plan, observer: Observer) -> Rows:
+    return read_records(source, plan, observer).rows
 
 
-def read_inputs(path: Path, plan: Plan, observer: Observer) -> Array:
+def read_inputs(source: Source, plan: Plan, observer: Observer) -> Array:
     """For prediction: every row, from the feature columns alone."""
-    table = read_columns(path, plan, list(plan.data.features))
+    table = read_columns(source, plan, list(plan.data.features))
     reader = CellReader(table, plan.data)
     inputs, notes = _inputs(reader, plan.data, table)
     if table.empty_rows:

@@ -12,16 +12,18 @@ from fairness.settings import Settings
 from fairness.site_data import SiteData
 from federation import budget, documents
 from federation.cards import FINGERPRINT_BYTES, Card
+from federation.defaults import CERTIFICATE_DAYS, DATASET
 from federation.documents import Hex32, Name
 from federation.errors import InputError, RunError
-from federation.identity import create_home, load_identity, new_site
+from federation.identity import Identity, create_home, identity_for, load_identity, new_site
 from federation.observer import Observer
+from federation.plugins import require_plugins
 from federation.proposal import FEWEST_SITES, Proposal
 from federation.storage import locked, make_folder, read_file, write_file
 from participant.encoding import read_records
 from participant.ledger import Charge, Ledger
 from participant.local_data import data_digest, refuse_test_file, site_data
-from participant.policy import DEFAULT_DATASET, Policy, PolicyFile
+from participant.policy import Policy, PolicyFile
 from participant.store import SiteFolder
 
 _POLICY_FILE = "policy.toml"
@@ -43,8 +45,8 @@ class Approval(Settings):
     withdrawn: bool = False
 
 
-def init_site(path: Path, name: str) -> Card:
-    identity = new_site(name)
+def init_site(path: Path, name: str, days: int = CERTIFICATE_DAYS) -> Card:
+    identity = new_site(name, days)
     create_home(path, identity)
     write_file(path / _SAMPLING_KEY_FILE, os.urandom(32), secret=True)
     write_file(path / _POLICY_FILE, Policy().as_toml().encode())
@@ -71,19 +73,31 @@ class Home:
             self.path / "releases.jsonl",
         )
 
+    def sampling_key(self) -> bytes:
+        return read_file(self.path / _SAMPLING_KEY_FILE, "key")
+
+    def identity_in(self, proposal: Proposal) -> Identity:
+        """A card from before a renewal serves only the studies that were approved with it."""
+        found, name = (
+            identity_for(self.path, self.identity, proposal.sites),
+            self.identity.card.name,
+        )
+        current = found is not None and found.card.digest == self.identity.card.digest
+        if found is None or not (current or proposal.digest.hex() in self._all_approvals()):
+            raise InputError(
+                f"The proposal does not list the {'present ' * bool(found)}card of {name!r}. Send "
+                f"{self.path / 'card.json'} to the coordinator, and ask for a new proposal."
+            )
+        return found
+
     def load_data(
         self, proposal: Proposal, data: Path, test: Path | None, observer: Observer
     ) -> SiteData:
         """This site's rows for a proposal, if it is on the roster."""
         proposal.real_address()
-        card, plan = self.identity.card, proposal.plan
-        if card.digest not in [site.digest for site in proposal.sites]:
-            raise InputError(
-                f"The proposal does not list the card of {card.name!r}. Send "
-                f"{self.path / 'card.json'} to the coordinator, and ask for a new proposal."
-            )
+        self.identity_in(proposal)
+        plan, key = proposal.plan, self.sampling_key()
         refuse_test_file(plan, test)
-        key = read_file(self.path / _SAMPLING_KEY_FILE, "key")
         train, tested = read_records(data, plan, observer), None
         if test:
             tested = read_records(test, plan, observer)
@@ -104,13 +118,25 @@ class Home:
             budget.check(proposal.plan, proposal.noise)
 
     def _enforce_policy(self, proposal: Proposal, loaded: SiteData, dataset: str) -> None:
+        policy = self.policy()
+        policy.check_study(proposal)
+        policy.check_rows(proposal.plan, loaded)
+        self.check_budget(proposal, dataset)
+        require_plugins(proposal.plan)  # only now that the policy allows importing them
+
+    def dataset_of(self, proposal: Proposal) -> str:
+        """The data set that a study is charged to, or would be by default."""
+        account = self.ledger.account(proposal.digest)
+        return account.charge().dataset if account.path.exists() else DATASET
+
+    def check_budget(self, proposal: Proposal, dataset: str) -> None:
         for approval in self._all_approvals().values():
             if not (file := self.ledger.account(bytes.fromhex(approval.proposal)).path).exists():
                 raise InputError(
                     f"The ledger has no charge for the approved study {approval.plan!r}, so it "
                     f"cannot tell what remains. Restore {file}."
                 )
-        self.policy().enforce(proposal, loaded, self.ledger.balance(dataset, without=proposal))
+        self.policy().check_budget(proposal, self.ledger.balance(dataset, without=proposal))
 
     @contextmanager
     def holding(self, proposal_digest: bytes) -> Iterator[SiteFolder]:
@@ -125,7 +151,7 @@ class Home:
         data: Path,
         test: Path | None,
         loaded: SiteData,
-        dataset: str = DEFAULT_DATASET,
+        dataset: str = DATASET,
     ) -> None:
         """Charge the whole study to `dataset`. Approving it again costs nothing more."""
         approvals = self._all_approvals()
@@ -178,6 +204,10 @@ class Home:
             if 0 < len(roster.symmetric_difference(approval.roster)) < FEWEST_SITES
         ]
 
+    def has_approved(self, proposal: Proposal) -> bool:
+        approval = self._all_approvals().get(proposal.digest.hex())
+        return approval is not None and not approval.withdrawn
+
     def approved(self, wanted: Proposal | None) -> tuple[Proposal, Approval]:
         """The given proposal if it is approved; without one, the one approved last."""
         approvals = {key: a for key, a in self._all_approvals().items() if not a.withdrawn}
@@ -195,6 +225,15 @@ class Home:
         )
 
     def approved_data(self, proposal: Proposal, approval: Approval) -> SiteData:
+        """The approved rows, if today's policy still allows the study."""
+        loaded = self.pinned_data(proposal, approval)
+        charge, _ = self.ledger.account(proposal.digest).read()
+        self._enforce_policy(proposal, loaded, charge.dataset)
+        return loaded
+
+    def pinned_data(self, proposal: Proposal, approval: Approval) -> SiteData:
+        proposal.real_address()
+        self.identity_in(proposal)  # so that neither of these is taken for a fault of the data
         advice = "Restore the data, or run `fairsum participant approve` again."
         test = Path(approval.test) if approval.test else None
         try:
@@ -206,8 +245,6 @@ class Home:
             ) from None
         if data_digest(loaded) != approval.data_digest:
             raise InputError(f"The data ({approval.data}) changed after it was approved. {advice}")
-        charge, _ = self.ledger.account(proposal.digest).read()
-        self._enforce_policy(proposal, loaded, charge.dataset)
         return loaded
 
     def _all_approvals(self) -> dict[str, Approval]:

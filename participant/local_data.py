@@ -1,9 +1,6 @@
 """A site's training and test rows."""
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -13,14 +10,19 @@ from fairness.site_data import SiteData
 from federation.errors import InputError
 from federation.plan import Plan
 from participant.people import record_digests
-from secagg.framing import digest
+from participant.table import Source
+from secagg.framing import digest, digests
 
 
-def _numbered(rows: Rows) -> Iterator[tuple[bytes, int]]:
-    seen: Counter[bytes] = Counter()
-    for record in record_digests(rows):
-        seen[record] += 1
-        yield record, seen[record]
+def _occurrences(records: Array) -> Array:
+    """For each record, how many equal ones there are up to it."""
+    keys = records.view("S32").ravel()
+    order = np.argsort(keys, kind="stable")
+    places, ordered = np.arange(len(keys)), keys[order]
+    firsts = np.where(np.append(True, ordered[1:] != ordered[:-1]), places, 0)
+    numbers = np.empty_like(places)
+    numbers[order] = places - np.maximum.accumulate(firsts) + 1
+    return numbers
 
 
 def held_out(rows: Rows, share: float, key: bytes, people: Array | None = None) -> Array:
@@ -31,13 +33,16 @@ def held_out(rows: Rows, share: float, key: bytes, people: Array | None = None) 
     """
     if share in (0, 1):
         return np.full(len(rows), bool(share))
-    units = _numbered(rows) if people is None else ((person, 0) for person in people.tolist())
-    draws = (int.from_bytes(digest("hold-out", key, *unit)[:6]) / 2**48 for unit in units)
-    return np.fromiter(draws, float, len(rows)) < share
+    if people is None:
+        units = (records := record_digests(rows)), _occurrences(records)
+    else:
+        units = people, np.zeros(len(rows), np.int64)
+    draws: Array = digests("hold-out", [key], *units).view(">u8")[:, 0] >> 16
+    return draws / 2**48 < share
 
 
-def refuse_test_file(plan: Plan, test: Path | None) -> None:
-    if test and not plan.trains:
+def refuse_test_file(plan: Plan, test: Source | None) -> None:
+    if test is not None and not plan.trains:
         raise InputError("An evaluate plan takes all rows of --data. Leave out --test.")
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from fairness.settings import NonNegative, PositiveInt, Settings, suggestion
 from fairness.site_data import SiteData
 from federation.columns import column_key
+from federation.defaults import DATASET
 from federation.documents import Name, validate
 from federation.errors import InputError, RunError
 from federation.plan import Plan, parse_toml
@@ -15,7 +16,6 @@ from federation.proposal import FEWEST_SITES, Proposal
 from participant.encoding import plan_columns
 from participant.ledger import Balance, Charge
 
-DEFAULT_DATASET = "default"
 _ROUNDING = 1 + 1e-12  # so that 0.1 and 0.2 fit under 0.3
 
 
@@ -36,6 +36,7 @@ class Policy(Cap):
     require_privacy: bool = False
     allow_dropouts_without_privacy: bool = False
     columns: list[Name] | None = None
+    plugins: list[Name] | None = None
     datasets: dict[Name, Cap] = {}
 
     def as_toml(self) -> str:
@@ -45,6 +46,7 @@ class Policy(Cap):
             f"min_sites = {self.min_sites}  # the fewest sites in a study\n"
             f"min_rows = {self.min_rows}  # the fewest rows to train on, or to evaluate\n"
             '# columns = ["age", "sex"]  # the only columns that a plan may use\n'
+            "# plugins = []  # the only installed models and methods that a plan may name\n"
             f"require_privacy = {str(self.require_privacy).lower()}"
             "  # true refuses a study without differential privacy\n"
             f"allow_dropouts_without_privacy = {str(self.allow_dropouts_without_privacy).lower()}"
@@ -57,7 +59,7 @@ class Policy(Cap):
 
     @property
     def caps(self) -> dict[str, Cap]:
-        return {DEFAULT_DATASET: self, **self.datasets}
+        return {DATASET: self, **self.datasets}
 
 
 class PolicyFile:
@@ -94,25 +96,30 @@ class PolicyFile:
             least = self.policy.min_sites
             raise self._refusal(f"a sum may have {threshold} sites, and min_sites is {least}")
 
-    def enforce(self, proposal: Proposal, data: SiteData, others: Balance) -> None:
+    def check_study(self, proposal: Proposal) -> None:
+        policy, plan, sites = self.policy, proposal.plan, len(proposal.sites)
+        self.check_columns(plan)
+        for name, _ in plan.plugins.values():
+            if policy.plugins is not None and name not in policy.plugins:
+                raise self._refusal(f"it uses the plug-in {name!r}, which plugins does not list")
+        if sites < (least := policy.min_sites):
+            raise self._refusal(f"there are {sites} sites in this study, and min_sites is {least}")
+        if plan.privacy is None and policy.require_privacy:
+            raise self._refusal("it has no [privacy] table, and require_privacy is set")
+        if plan.privacy is None and plan.aggregation.threshold:
+            self._check_dropouts(plan.aggregation.threshold)
+
+    def check_rows(self, plan: Plan, data: SiteData) -> None:
+        used, use = (data.train, "training") if plan.trains else (data.test, "usable")
+        if len(used) < (least := self.policy.min_rows):
+            raise self._refusal(
+                f"there are {len(used)} {use} rows at this site, and min_rows is {least}"
+            )
+
+    def check_budget(self, proposal: Proposal, others: Balance) -> None:
         """`others` holds the data set's charges for other studies than this one."""
-        policy, cap = self.policy, self.cap(others.dataset)
-        self.check_columns(proposal.plan)
-        used, use = (data.train, "training") if proposal.plan.trains else (data.test, "usable")
-        for key, least, actual, what in (
-            ("min_sites", policy.min_sites, len(proposal.sites), "sites in this study"),
-            ("min_rows", policy.min_rows, len(used), f"{use} rows at this site"),
-        ):
-            if actual < least:
-                raise self._refusal(f"there are {actual} {what}, and {key} is {least}")
-        cost = Charge.of(proposal, others.dataset).cost
-        if cost is None:
-            if policy.require_privacy:
-                raise self._refusal("it has no [privacy] table, and require_privacy is set")
-            if threshold := proposal.plan.aggregation.threshold:
-                self._check_dropouts(threshold)
-            return
-        for key, asked in cost:
+        cap, cost = self.cap(others.dataset), Charge.of(proposal, others.dataset).cost
+        for key, asked in cost or ():
             spent, most = getattr(others.spent, key), getattr(cap, f"max_{key}")
             if most is not None and spent + asked > most * _ROUNDING:
                 raise self._refusal(

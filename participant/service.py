@@ -2,6 +2,7 @@
 
 from federation.audit_log import AuditLog
 from federation.errors import InputError
+from federation.identity import exposed_keys
 from federation.observer import Observer
 from federation.proposal import Proposal
 from federation.storage import locked
@@ -29,6 +30,9 @@ def participate(home: Home, proposal: Proposal, device: str, observer: Observer)
             answered = folder.answered()
             if log.end is None and not (answered and answered.step == len(proposal.schedule) - 1):
                 raise
+        for warning in filter(None, [exposed_keys(home.path), *proposal.expiry_notices]):
+            observer.notice(f"Warning: {warning}")
+        observer.began(log.rounds)
         site = Site(proposal, home.identity.key, data, folder, observer)
-        take_part(site, home.identity, proposal, observer)
+        take_part(site, home.identity_in(proposal), proposal, observer)
         return site.log

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -86,6 +88,13 @@ class Wanted:
         if faults:
             raise faults_error(source, faults)
         return {name: keys.index(column_key(name)) for name in names}
+
+
+class InMemory(Protocol):
+    def table(self, wanted: Wanted) -> Table: ...
+
+
+Source = Path | InMemory
 
 
 def faults_error(source: str, faults: Sequence[str]) -> InputError:

@@ -1,12 +1,16 @@
 """Unambiguous inputs for hashes, signatures and key derivation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 from cryptography.hazmat.primitives import hashes
+from numpy.typing import NDArray
 
 Part = bytes | memoryview | str | int
 
 _DOMAIN = "fairsum/v1/"
+_BLOCK_BYTES = 2**20
 
 
 def _pieces(purpose: str, parts: tuple[Part, ...]) -> Iterator[bytes | memoryview]:
@@ -33,6 +37,30 @@ def digest(purpose: str, *parts: Part) -> bytes:
     for piece in _pieces(purpose, parts):
         state.update(piece)
     return state.finalize()
+
+
+def digests(purpose: str, shared: Sequence[Part], *columns: NDArray[Any]) -> NDArray[np.uint8]:
+    """For each row, `digest(purpose, *shared, *row)`, as a row of 32 bytes.
+
+    A column of integers gives an integer part. Any other gives the bytes of its rows.
+    """
+    start = hashes.Hash(hashes.SHA256())
+    start.update(frame(purpose, *shared))
+    count, found = len(columns[0]), bytearray()
+    step = max(_BLOCK_BYTES // max(columns[0][:1].nbytes, 1), 1)
+    for first in range(0, count, step):
+        pieces = []
+        for column in columns:
+            part = column[first : first + step]
+            part = part.astype(">u8") if part.dtype.kind == "i" else np.ascontiguousarray(part)
+            data = part.view(np.uint8).reshape(len(part), -1)
+            pieces += [np.full((len(part), 1), data.shape[1], ">u8").view(np.uint8), data]
+        framed = np.hstack(pieces)
+        for row in framed.view(f"V{framed.shape[1]}").ravel().tolist():
+            state = start.copy()
+            state.update(row)
+            found += state.finalize()
+    return np.frombuffer(found, np.uint8).reshape(count, 32)
 
 
 def sha256(data: bytes) -> bytes:

@@ -1,3 +1,4 @@
+from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def fairsum(capsys):
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:
-            cli.run([str(argument) for argument in arguments])
+            copy_context().run(cli.run, [str(argument) for argument in arguments])
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run

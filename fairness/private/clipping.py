@@ -18,17 +18,8 @@ from torch.nn import functional
 
 from fairness.fields import Array
 from fairness.learner import Learner, Slope
-from fairness.networks import Residual
+from fairness.private.layers import WEIGHTED, check_input, check_layers
 from fairness.problem import Model, Problem
-
-# Each of these treats every record by itself. Opacus's own validator is not enough: it lets
-# BatchNorm1d(affine=False) through, which mixes the records of a batch.
-_WEIGHTED = (nn.Linear, nn.Conv2d)
-_ALLOWED = (
-    *_WEIGHTED,
-    *(nn.ReLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d),
-    *(nn.Flatten, nn.Unflatten, nn.Identity, nn.Sequential, Residual),
-)
 
 _MOST_ROWS = 2048
 _ALIGNMENT = 16  # float32 values in 64 bytes
@@ -37,16 +28,6 @@ _MARGIN = 1 - 1e-6  # for the rounding of a float64 sum
 
 # From a micro-batch's logits, each record's own objective.
 Objective = Callable[[Tensor], Tensor]
-
-
-def check_layers(module: nn.Module) -> None:
-    """Raise `ValueError` for a layer through which one record could change another's gradient."""
-    for name, layer in module.named_modules():
-        if type(layer) not in _ALLOWED:
-            raise ValueError(
-                f"the layer {name!r} is a {type(layer).__name__}, which a private run cannot use: "
-                f"choose from {', '.join(sorted(kind.__name__ for kind in _ALLOWED))}"
-            )
 
 
 def _aligned_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
@@ -68,7 +49,7 @@ class ClippingLearner(Learner):
     def __init__(self, problem: Problem, inputs: Array, device: str = "cpu") -> None:
         super().__init__(problem, inputs, device)
         check_layers(self.module)
-        self._layers = [each for each in self.module.modules() if isinstance(each, _WEIGHTED)]
+        self._layers = [each for each in self.module.modules() if isinstance(each, WEIGHTED)]
         for layer in self._layers:
             if isinstance(layer, nn.Linear):
                 layer.forward = partial(_aligned_linear, layer)  # type: ignore[method-assign]
@@ -160,6 +141,7 @@ class ClippingLearner(Learner):
         seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
         def note(layer: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
+            check_input(layer, arguments[0])
             seen[layer] = arguments[0], output
 
         with ExitStack() as hooks:

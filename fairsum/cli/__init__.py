@@ -10,8 +10,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from fairness.errors import PluginError
 from fairsum import __version__
-from fairsum.cli import audit, coordinator, data, local, participant, plan
+from fairsum.cli import audit, coordinator, data, health, local, participant, plan
 from federation.errors import FairsumError, VerificationError
 
 app = typer.Typer(
@@ -22,7 +23,9 @@ app = typer.Typer(
 )
 app.command()(local.demo)
 app.command()(local.simulate)
+app.command()(local.sweep)
 app.command()(local.predict)
+app.command()(health.health)
 app.add_typer(plan.app, name="plan")
 app.add_typer(data.app, name="data")
 app.add_typer(coordinator.app, name="coordinator")
@@ -48,7 +51,7 @@ def _root(
 def _fail(message: str, code: int) -> NoReturn:
     from fairsum.terminal import remark
 
-    remark(message)
+    remark(message, "error", exit_code=code)
     sys.exit(code)
 
 
@@ -60,6 +63,8 @@ def run(arguments: Sequence[str] | None = None) -> None:
         _fail(f"Verification failed: {error}.", error.exit_code)
     except FairsumError as error:
         _fail(str(error), error.exit_code)
+    except PluginError as error:
+        _fail(f"A plug-in broke its contract: {error}.", 1)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             _fail(

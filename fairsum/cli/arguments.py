@@ -1,9 +1,14 @@
 """Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+
+from federation.errors import InputError
+
+if TYPE_CHECKING:
+    from federation.addresses import Address
 
 PlanFile = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan, a TOML file.")]
 ProposalFile = Annotated[
@@ -16,3 +21,47 @@ Device = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+TestFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Test rows, in place of a hold-out.")
+]
+Days = Annotated[
+    int, typer.Option(metavar="N", min=1, max=36_500, help="How long the certificate is valid.")
+]
+HealthPort = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT", envvar="FAIRSUM_HEALTH", help="Answer gRPC health probes here."
+    ),
+]
+MetricsPort = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT", envvar="FAIRSUM_METRICS", help="Serve Prometheus metrics here."
+    ),
+]
+
+
+def _use_log_format(name: str) -> str:
+    from fairsum.terminal import logs_json
+
+    logs_json.set(name == "json")
+    return name
+
+
+LogFormat = Annotated[
+    Literal["text", "json"],
+    typer.Option(envvar="FAIRSUM_LOG_FORMAT", callback=_use_log_format, help="Of stderr."),
+]
+
+
+def address_of(text: str, option: str) -> "Address":
+    from federation.addresses import Address
+
+    try:
+        return Address.parse(text)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}.") from error
+
+
+def optional_address(text: str | None, option: str) -> "Address | None":
+    return None if text is None else address_of(text, option)

@@ -1,40 +1,53 @@
 """`fairsum coordinator`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from fairsum.cli.arguments import AsJson, HomeFolder, PlanFile, ProposalFile, RunArgument
+from fairsum.cli.arguments import (
+    AsJson,
+    Days,
+    HealthPort,
+    HomeFolder,
+    LogFormat,
+    MetricsPort,
+    PlanFile,
+    ProposalFile,
+    RunArgument,
+    address_of,
+    optional_address,
+)
+from fairsum.cli.renewal import renew_card
+from federation.defaults import CERTIFICATE_DAYS
 from federation.errors import InputError
 
-if TYPE_CHECKING:
-    from federation.addresses import Address
-
 app = typer.Typer(no_args_is_help=True, help="Convene sites and drive a run.")
-
-
-def _address(text: str, option: str) -> "Address":
-    from federation.addresses import Address
-
-    try:
-        return Address.parse(text)
-    except ValueError as error:
-        raise InputError(f"{option}: {error}.") from error
 
 
 @app.command()
 def init(
     home: HomeFolder,
     host: Annotated[str, typer.Option(metavar="NAME_OR_IP", help="This machine, for TLS.")],
+    days: Days = CERTIFICATE_DAYS,
 ) -> None:
     """Make the coordinator's keys and card."""
     from fairsum.terminal import result
     from federation.identity import CARD_FILE, create_home, new_coordinator
 
-    identity = new_coordinator(host)
+    identity = new_coordinator(host, days)
     create_home(home, identity)
     result(f"Card: {home / CARD_FILE}\nFingerprint: {identity.card.fingerprint}")
+
+
+@app.command()
+def renew(
+    home: HomeFolder,
+    host: Annotated[str | None, typer.Option(metavar="NAME_OR_IP", help="If it changes.")] = None,
+    days: Days = CERTIFICATE_DAYS,
+) -> None:
+    """Make a new certificate and card. Studies under way go on."""
+    renew_card(home, "coordinator", days, host)
 
 
 @app.command()
@@ -55,7 +68,7 @@ def propose(
     from federation.storage import write_file
     from participant.briefing import fingerprints
 
-    identity, dialled = load_identity(home, "coordinator"), _address(address, "--address")
+    identity, dialled = load_identity(home, "coordinator"), address_of(address, "--address")
     cards = [documents.load(Card, path, "card") for path in card]
     loaded = read_plan(plan_file)
     made = proposal.propose(identity, loaded.plan, cards, dialled)
@@ -71,6 +84,8 @@ def propose(
             f"Sites will dial {dialled.host}, and expect the certificate of {identity.card.host} "
             "there. That works if both lead to this coordinator."
         )
+    for notice in made.expiry_notices:
+        remark(f"Warning: {notice}")
     result("\n".join([*fingerprints(made), f"Send {out} to every site."]))
 
 
@@ -83,17 +98,21 @@ def run(
         str | None,
         typer.Option(metavar="HOST:PORT", help="Where to listen, if not on the proposal's port."),
     ] = None,
+    health: HealthPort = None,
+    metrics: MetricsPort = None,
+    log_format: LogFormat = "text",
 ) -> None:
     """Serve a proposal until its run is complete."""
     from coordinator.service import coordinate
     from fairsum.conclusion import conclude
-    from fairsum.progress import progress
+    from fairsum.monitoring import monitored
     from federation.proposal import load_proposal
 
     proposal = load_proposal(proposal_file)
-    address = None if listen is None else _address(listen, "--listen")
-    with progress(proposal.plan) as display:
-        coordinate(home, proposal, out, address, display)
+    address = optional_address(listen, "--listen")
+    ports = optional_address(health, "--health"), optional_address(metrics, "--metrics")
+    with monitored(proposal, "coordinator", *ports) as observer:
+        coordinate(home, proposal, out, address, observer)
     conclude(out)
 
 

@@ -77,6 +77,17 @@ def acs_employment(
 
 
 @app.command()
+def screening(out: Out, seed: Seed = 0) -> None:
+    """Synthetic patients of four hospitals, for the tutorial: patients.csv."""
+    from fairsum.datasets import screening as dataset
+    from federation.storage import require_unused
+
+    require_unused(out)
+    dataset.write_one_table(out, seed)
+    _add_plan(out, "screening", "SYNTHETIC patients. No number describes a real population.")
+
+
+@app.command()
 def synthetic_tail(out: Out, seed: Seed = 0) -> None:
     """The thesis's set without groups: train.csv and test.csv."""
     from fairsum.datasets import synthetic as first

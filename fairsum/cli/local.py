@@ -1,12 +1,27 @@
 """Commands for one machine."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fairsum.cli.arguments import Device, PlanFile, RunArgument
+from fairsum.cli.arguments import Device, PlanFile, RunArgument, TestFile
+from federation.errors import InputError
+
+DataFiles = Annotated[
+    list[Path], typer.Option(metavar="FILE", help="A data file to split, or one for each site.")
+]
+Sites = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="3 to 100, or 1 for no federation.")
+]
+SplitRule = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOW", help="iid (the default), esg, psg, ssg, dirichlet:ALPHA or column:NAME."
+    ),
+]
 
 
 def demo(
@@ -22,22 +37,11 @@ def demo(
 
 def simulate(
     plan_file: PlanFile,
-    data: Annotated[
-        list[Path], typer.Option(metavar="FILE", help="A data file to split, or one for each site.")
-    ],
+    data: DataFiles,
     out: Annotated[Path, typer.Option(metavar="RUN", help="A new folder for the run.")],
-    sites: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="3 to 100, or 1 for no federation.")
-    ] = None,
-    split: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOW", help="iid (the default), esg, psg, ssg, dirichlet:ALPHA or column:NAME."
-        ),
-    ] = None,
-    test: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Test rows, in place of a hold-out.")
-    ] = None,
+    sites: Sites = None,
+    split: SplitRule = None,
+    test: TestFile = None,
     seed: Annotated[
         int | None, typer.Option(metavar="S", min=0, help="Overrides the plan's seed.")
     ] = None,
@@ -49,15 +53,54 @@ def simulate(
     from fairsum.plans import read_plan
     from fairsum.progress import Notices, progress
     from fairsum.splits import Split
-    from participant.local_data import on_device
 
     loaded = read_plan(plan_file, seed)
     plan, how = loaded.plan, None if split is None else Split.parse(split)
-    site_data = simulation.load_sites(plan, data, test, sites, how, Notices())
-    site_data = [on_device(each, device) for each in site_data]
+    site_data = simulation.load_sites(plan, data, test, sites, how, Notices(), device)
     with progress(plan) as display:
         simulation.simulate(plan, site_data, out, display, loaded.model_file)
     conclude(out)
+
+
+def sweep(
+    plan_file: PlanFile,
+    data: DataFiles,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one to resume.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=A,B", help="Values of a plan key, as method.rho=0.1,0.3."
+        ),
+    ] = None,
+    seeds: Annotated[
+        str | None, typer.Option("--seeds", "--seed", metavar="A,B", help="Default: the plan's.")
+    ] = None,
+    sites: Sites = None,
+    split: SplitRule = None,
+    test: TestFile = None,
+    fairness: Annotated[
+        str | None,
+        typer.Option(metavar="FIGURE", help="worst_group_risk, cvar, or as in odds_gap:sex."),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Local processes. Default: one a core.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster instead.")
+    ] = None,
+    device: Device = "cpu",
+) -> None:
+    """Simulate a grid of plans, and show the frontier of fairness, accuracy and privacy."""
+    from fairsum.sweep import sweep as run_sweep
+    from fairsum.sweep.grid import read_grid
+    from fairsum.sweep.jobs import Inputs
+    from fairsum.sweep.workers import on_a_cluster, on_this_machine
+
+    if scheduler and workers:
+        raise InputError("Give --workers or --scheduler, not both.")
+    grid = read_grid(plan_file, [*(settings or []), *([f"seed={seeds}"] if seeds else [])])
+    runner = partial(on_a_cluster, scheduler) if scheduler else partial(on_this_machine, workers)
+    run_sweep(grid, Inputs(data, test, sites, split, device), out, runner, fairness)
 
 
 def predict(
@@ -68,4 +111,4 @@ def predict(
     from fairsum import prediction
     from fairsum.progress import Notices
 
-    prediction.predict(run, file, sys.stdout, Notices())
+    prediction.write_predictions(run, file, sys.stdout, Notices())

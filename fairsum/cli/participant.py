@@ -6,25 +6,52 @@ from typing import Annotated
 
 import typer
 
-from fairsum.cli.arguments import AsJson, Device, HomeFolder, ProposalFile
-from federation.errors import RunError
+from fairsum.cli.arguments import (
+    AsJson,
+    Days,
+    Device,
+    HealthPort,
+    HomeFolder,
+    LogFormat,
+    MetricsPort,
+    ProposalFile,
+    TestFile,
+    optional_address,
+)
+from fairsum.cli.renewal import renew_card
+from federation.defaults import CERTIFICATE_DAYS, DATASET
+from federation.errors import InputError, RunError
 
 app = typer.Typer(no_args_is_help=True, help="Take part as a site.")
+
+AnyProposal = Annotated[
+    Path | None, typer.Argument(metavar="[PROPOSAL]", help="Default: the one approved last.")
+]
+Dataset = Annotated[
+    str, typer.Option(metavar="NAME", help="The policy's data set that is charged.")
+]
 
 
 @app.command()
 def init(
     home: HomeFolder,
     name: Annotated[str, typer.Option(metavar="SITE", help="The name that all parties see.")],
+    days: Days = CERTIFICATE_DAYS,
 ) -> None:
     """Make this site's keys and card."""
     from fairsum.terminal import result
     from federation.identity import CARD_FILE
     from participant.home import init_site
 
-    card = init_site(home, name)
+    card = init_site(home, name, days)
     result(f"Card: {home / CARD_FILE} (send it to the coordinator)")
     result(f"Fingerprint: {card.fingerprint}")
+
+
+@app.command()
+def renew(home: HomeFolder, days: Days = CERTIFICATE_DAYS) -> None:
+    """Make a new certificate and card. Studies under way go on."""
+    renew_card(home, "site", days)
 
 
 def _confirmed() -> bool:
@@ -39,12 +66,8 @@ def approve(
     home: HomeFolder,
     proposal_file: ProposalFile,
     data: Annotated[Path, typer.Option(metavar="FILE", help="This site's rows.")],
-    test: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Test rows, in place of a hold-out.")
-    ] = None,
-    dataset: Annotated[
-        str, typer.Option(metavar="NAME", help="The policy's data set that is charged.")
-    ] = "default",
+    test: TestFile = None,
+    dataset: Dataset = DATASET,
     yes: Annotated[bool, typer.Option("--yes", help="Approve without asking.")] = False,
 ) -> None:
     """Read what a proposal would release, and agree to it."""
@@ -62,6 +85,38 @@ def approve(
         raise RunError("Not approved. To approve without the question, add --yes.")
     site.approve(proposal, data, test, loaded, dataset)
     result("\nApproved. Take part with `fairsum participant run`.")
+
+
+@app.command()
+def check(
+    home: HomeFolder,
+    proposal_file: AnyProposal = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Rows to try. Default: the approved ones.")
+    ] = None,
+    test: TestFile = None,
+    dataset: Dataset = DATASET,
+    as_json: AsJson = False,
+) -> None:
+    """Test keys, data, policy, budget and the way to the coordinator. Nothing is released."""
+    from fairsum.progress import Notices
+    from fairsum.terminal import result
+    from federation.proposal import load_proposal
+    from participant.checkup import Candidate, Checkup
+    from participant.home import Home
+
+    if data is None and (test or dataset != DATASET):
+        raise InputError("--test and --dataset go with --data.")
+    proposal = load_proposal(proposal_file) if proposal_file else None
+    candidate, findings = Candidate(data, test, dataset) if data else None, []
+    for each in Checkup(Home(home), proposal, candidate, Notices()).findings():
+        findings.append(each)
+        if not as_json:
+            result(f"{each.verdict:8}{each.check}: {each.detail}".replace("\n", "\n" + 8 * " "))
+    if as_json:
+        print(json.dumps({"format": 1, "checks": [vars(each) for each in findings]}, indent=2))
+    if failed := [each.check for each in findings if each.verdict == "failed"]:
+        raise RunError(f"This site is not ready. Failed: {', '.join(failed)}.")
 
 
 @app.command("list")
@@ -113,20 +168,22 @@ def ledger(home: HomeFolder, as_json: AsJson = False) -> None:
 @app.command()
 def run(
     home: HomeFolder,
-    proposal_file: Annotated[
-        Path | None, typer.Argument(metavar="[PROPOSAL]", help="Default: the one approved last.")
-    ] = None,
+    proposal_file: AnyProposal = None,
     device: Device = "cpu",
+    health: HealthPort = None,
+    metrics: MetricsPort = None,
+    log_format: LogFormat = "text",
 ) -> None:
     """Answer the coordinator until an approved run is complete."""
     from fairsum.conclusion import conclude
-    from fairsum.progress import progress
+    from fairsum.monitoring import monitored
     from federation.proposal import load_proposal
     from participant.home import Home
     from participant.service import participate
 
     site = Home(home)
     proposal, _ = site.approved(load_proposal(proposal_file) if proposal_file else None)
-    with progress(proposal.plan) as display:
-        participate(site, proposal, device, display)
+    ports = optional_address(health, "--health"), optional_address(metrics, "--metrics")
+    with monitored(proposal, "site", *ports) as observer:
+        participate(site, proposal, device, observer)
     conclude(site.run_folder(proposal.digest).path, tables=False)

@@ -10,7 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from federation.addresses import is_loopback
 from federation.errors import InputError, RunError
 from federation.observer import Observer
 from federation.storage import read_file
@@ -67,7 +69,10 @@ def _download(url: str, file: Published) -> bytes:
         raise InputError("--mirror must start with https:// or http://. For a folder use --from.")
     advice = "Download it yourself, and name its folder with --from."
     try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+        proxies = urllib.request.ProxyHandler(
+            {} if is_loopback(urlsplit(url).hostname or "") else None
+        )
+        with urllib.request.build_opener(proxies).open(url, timeout=_TIMEOUT_SECONDS) as response:
             data = file.unpacked(response.read(_LARGEST_FILE))
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise RunError(f"Cannot download {url} ({error}). {advice}") from error

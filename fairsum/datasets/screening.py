@@ -57,5 +57,13 @@ def write(folder: Path) -> None:
             write_csv(path, _HEADER, _patients(count, variant_share, rng))
 
 
+def write_one_table(out: Path, seed: int) -> None:
+    """All hospitals' patients, with an identifier that a plan should leave out."""
+    rng = np.random.default_rng(seed)
+    rows = [[name, *row] for name, sizes in HOSPITALS.items() for row in _patients(*sizes, rng)]
+    numbered = ([f"P{number:06}", *row] for number, row in enumerate(rows, 1))
+    write_csv(out / "patients.csv", ("patient_id", "hospital", *_HEADER), numbered)
+
+
 def plan(method: str) -> str:
     return packaged_plan("screening").replace('name = "fedminmax"', f'name = "{method}"')

@@ -15,12 +15,7 @@ from federation.storage import write_file
 _MARK = b'<meta name="generator" content="Fairsum'
 
 
-def render(runs: Sequence[OpenedRun]) -> str:
-    if len(runs) > MOST_RUNS:
-        raise InputError(f"A report compares at most {MOST_RUNS} runs, not {len(runs)}.")
-    for run in runs:
-        if run.log.end is not None:
-            run.model()
+def filled(template: str, **values: object) -> str:
     templates = Environment(
         loader=PackageLoader(__name__),
         autoescape=True,
@@ -28,10 +23,17 @@ def render(runs: Sequence[OpenedRun]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    return templates.get_template(template).render(version=__version__, **values)
+
+
+def render(runs: Sequence[OpenedRun]) -> str:
+    if len(runs) > MOST_RUNS:
+        raise InputError(f"A report compares at most {MOST_RUNS} runs, not {len(runs)}.")
+    for run in runs:
+        if run.log.end is not None:
+            run.model()
     shown = subjects(runs)
-    return templates.get_template("page.html").render(
-        runs=shown, grids=grids(shown), differences=differences(shown), version=__version__
-    )
+    return filled("page.html", runs=shown, grids=grids(shown), differences=differences(shown))
 
 
 def write_report(runs: Sequence[OpenedRun], out: Path) -> None:

@@ -8,18 +8,20 @@ from participant.formats.archive import read_archive
 from participant.formats.parquet import read_parquet
 from participant.formats.text import read_text
 from participant.formats.workbook import read_workbook
-from participant.table import Table, Wanted
+from participant.table import Source, Table, Wanted
 
 _ZIP, _OLD_OFFICE, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 
 
-def read_table(path: Path, wanted: Wanted, shapes: Mapping[str, tuple[int, ...]]) -> Table:
+def read_table(path: Source, wanted: Wanted, shapes: Mapping[str, tuple[int, ...]]) -> Table:
     """`shapes` has the columns that hold an array for each record."""
     try:
-        if path.suffix.lower() == ".npz":
+        if isinstance(path, Path) and path.suffix.lower() == ".npz":
             return read_archive(path, wanted, shapes)
         if shapes:
             raise InputError(f"Cannot use {path}: a feature with a shape needs an .npz file.")
+        if not isinstance(path, Path):
+            return path.table(wanted)
         start = b""
         if path.is_file():  # a pipe can be read only once, and is taken as text
             with path.open("rb") as file:

@@ -19,7 +19,7 @@ from federation.addresses import Address
 from federation.generated import wire_pb2 as pb
 from federation.identity import load_identity
 from federation.observer import Observer
-from participant.agent import open_channel
+from participant.channel import open_channel
 from participant.home import Home
 from tests.support import private, study
 from tests.support.deployment import Deployment, free_port, succeeds, wait_until

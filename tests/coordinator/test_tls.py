@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from federation import wire
 from federation.generated import wire_pb2 as pb
 from federation.identity import load_identity, new_coordinator, new_site
-from participant.agent import open_channel
+from participant.channel import open_channel
 from tests.support.deployment import Deployment, wait_until
 
 # A Hello that the state machine answers at once, which shows that the caller reached it.

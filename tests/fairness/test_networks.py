@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from fairness.architectures import Architecture, initial_parameters
+from fairness.errors import PluginError
 from fairness.learner import Learner
 from fairness.networks import bind
 from fairness.problem import Model, Problem
@@ -82,5 +83,5 @@ def test_resnet18_has_its_usual_size_a_small_micro_batch_and_a_calm_start():
 def test_a_model_with_an_integer_buffer_is_refused_by_name():
     module = nn.Sequential(nn.Linear(2, 2))
     module[0].register_buffer("steps", torch.zeros(1, dtype=torch.int64))
-    with pytest.raises(ValueError, match=r"the buffer '0\.steps'"):
+    with pytest.raises(PluginError, match=r"the buffer '0\.steps'"):
         bind(module, torch.zeros(6))

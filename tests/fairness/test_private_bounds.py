@@ -12,8 +12,10 @@ from torch import nn
 
 from fairness.architectures import Architecture, initial_parameters
 from fairness.computation import Population, Query
+from fairness.errors import PluginError
 from fairness.learner import Learner
-from fairness.private.clipping import ClippingLearner, check_layers
+from fairness.private.clipping import ClippingLearner
+from fairness.private.layers import check_layers
 from fairness.private.methods import PRIVATE_METHODS
 from fairness.problem import NO_GROUP, Model, Problem, Rows
 from fairness.site_data import SiteData
@@ -196,5 +198,5 @@ def test_where_a_record_s_place_changes_its_rounding_each_is_taken_alone(monkeyp
 def test_batch_normalisation_is_refused_by_name(layer):
     with torch.device("meta"):
         module = nn.Sequential(nn.Linear(3, 4), nn.Sequential(layer, nn.ReLU()))
-    with pytest.raises(ValueError, match=r"the layer '1\.0' is a BatchNorm1d"):
+    with pytest.raises(PluginError, match=r"the layer '1\.0': it is a BatchNorm1d"):
         check_layers(module)

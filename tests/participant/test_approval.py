@@ -1,12 +1,11 @@
 import io
 import json
-from datetime import timedelta
 
 import pytest
 
 from federation.observer import Observer
 from federation.storage import locked
-from participant.home import Home
+from participant.home import Home, init_site
 from participant.service import participate
 from participant.store import Answered
 from tests.support import study
@@ -44,9 +43,8 @@ def test_approve_warns_of_an_earlier_roster_that_differs_by_one_site(fairsum, st
     assert "This site approved" not in study_at.approve(1, tmp_path / "four.json").out
 
 
-def test_an_expired_certificate_is_named(fairsum, study_at, tmp_path, monkeypatch):
-    monkeypatch.setattr("federation.identity._VALIDITY", timedelta(hours=-1))
-    fairsum("participant", "init", tmp_path / "d", "--name", "site d")
+def test_an_expired_certificate_is_named(study_at, tmp_path):
+    init_site(tmp_path / "d", "site d", days=0)
     outcome = study_at.propose(tmp_path / "four.json", [*study_at.homes, tmp_path / "d"])
     assert outcome.code == 2
     assert "The certificate of 'site d' is valid from" in outcome.err

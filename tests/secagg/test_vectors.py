@@ -9,7 +9,7 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from secagg import shamir
+from secagg import framing, shamir
 from secagg.fixed_point import Counts, Reals
 from secagg.framing import digest, frame
 from secagg.handshake import Cohort, agree
@@ -18,6 +18,15 @@ from secagg.masks import Masker, Pair, derive, mask_key
 from secagg.sharing import Dealer, Occasion, seed_commitment
 from secagg.signatures import sign
 from tests.support import outsider
+
+
+def test_digests_of_many_rows_equal_the_digest_of_each(monkeypatch):
+    monkeypatch.setattr(framing, "_BLOCK_BYTES", 30)
+    values, numbers = np.arange(21, dtype=np.float32).reshape(7, 3), np.arange(7) * 2**40
+    found = framing.digests("example", [b"key"], values, numbers)
+    rows = zip(values, numbers.tolist(), strict=True)
+    expected = [framing.digest("example", b"key", row.tobytes(), number) for row, number in rows]
+    assert [row.tobytes() for row in found] == expected
 
 
 def of(byte):

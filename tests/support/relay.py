@@ -11,10 +11,16 @@ class Relay:
         self._open, self._silent = [], set()
         threading.Thread(target=self._accept, daemon=True).start()
 
+    def admits(self, near):
+        return True
+
     def _accept(self):
         with suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
+                if not self.admits(near):
+                    near.close()
+                    continue
                 try:
                     far = socket.create_connection(("127.0.0.1", self._target))
                 except OSError:

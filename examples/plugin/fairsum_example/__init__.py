@@ -1,0 +1,1 @@
+"""A model and a method for Fairsum, as plug-ins."""

@@ -1,0 +1,74 @@
+"""Finding a plug-in among the installed packages' entry points, and checking its options."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from importlib import metadata
+from typing import Any, get_type_hints
+
+from pydantic import create_model
+
+from fairness.errors import PluginError
+from fairness.plugins.pins import Pin, Role
+from fairness.settings import Settings
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """For calls on made-up inputs. An error on a site's rows could quote them."""
+    try:
+        yield
+    except PluginError:
+        raise
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise PluginError(
+            f"the plug-in {name!r} raised {type(error).__name__}: {error} "
+            f"({place.filename}, line {place.lineno})"
+        ) from error
+
+
+@dataclass(frozen=True)
+class Installed:
+    """Nothing is imported until the options or the factory are asked for."""
+
+    package: str
+    version: str
+    entry: metadata.EntryPoint
+
+    def __str__(self) -> str:
+        return f"{self.package} {self.version}"
+
+    def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The factory's keyword-only parameters, with its defaults. Raises `ValidationError`."""
+        with blaming(self.entry.name):
+            factory = self.entry.load()
+            function = factory.__init__ if inspect.isclass(factory) else factory
+            hints = get_type_hints(function, include_extras=True)
+            fields: dict[str, Any] = {
+                name: (hints.get(name, Any), ... if each.default is each.empty else each.default)
+                for name, each in inspect.signature(function).parameters.items()
+                if each.kind is each.KEYWORD_ONLY
+            }
+            table = create_model("Options", __base__=Settings, **fields)
+        return table.model_validate(dict(given)).model_dump(mode="json", exclude_none=True)
+
+    def factory(self, pin: Pin) -> Callable[..., Any]:
+        return partial(self.entry.load(), **pin.options)
+
+
+def names(role: Role) -> list[str]:
+    return sorted(metadata.entry_points(group=f"fairsum.{role}s").names)
+
+
+def find(role: Role, name: str) -> Installed:
+    entries = metadata.entry_points(group=f"fairsum.{role}s", name=name)
+    found = [Installed(each.dist.name, each.dist.version, each) for each in entries if each.dist]
+    if len(found) > 1:
+        raise PluginError(f"{' and '.join(map(str, found))} both offer {name!r}. Uninstall one")
+    if not found:
+        raise PluginError(f"no installed package offers the {role} {name!r}")
+    return found[0]

@@ -1,0 +1,148 @@
+"""The Python API. `fairsum` exports these names; see docs/python.md."""
+
+import logging
+import operator
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fairsum import frames, simulation
+from fairsum.conclusion import finish
+from fairsum.plans import plan_of, read_plan
+from fairsum.prediction import Predictor
+from fairsum.runs import open_run
+from fairsum.splits import Split
+from federation.errors import InputError
+from federation.log_records import Record
+from federation.observer import Observer
+from federation.verifier import verify_log
+from participant.table import Source
+
+PathName = str | PathLike[str]
+Data = pd.DataFrame | PathName
+
+
+class _Logged(Observer):
+    def notice(self, text: str) -> None:
+        logging.getLogger("fairsum").warning("%s", text)
+
+
+def _source(data: Data, name: str) -> Source:
+    if isinstance(data, pd.DataFrame):
+        return frames.Frame(data, f"the DataFrame {name}")
+    if isinstance(data, str | PathLike):
+        return Path(data)
+    raise InputError(f"{name} should be a DataFrame or a path, not a {type(data).__name__}.")
+
+
+def _whole(number: int | None, name: str) -> int | None:
+    """numpy's integers count too."""
+    try:
+        return None if number is None else operator.index(number)
+    except TypeError as error:
+        raise InputError(f"{name} should be a whole number, not {number!r}.") from error
+
+
+class Run:
+    """A verified run folder. Get one from `simulate` or `load_run`."""
+
+    def __init__(self, path: PathName) -> None:
+        self.path = Path(path).absolute()
+        self._opened = open_run(self.path)
+        self._plan = self._opened.proposal.plan
+        if self._opened.log.end is not None:
+            self._opened.model()
+
+    def __repr__(self) -> str:
+        return f"<Run {self._plan.name!r}, {self.status}, in {self.path}>"
+
+    @property
+    def status(self) -> str:
+        """`complete`, `stopped` or `unfinished`."""
+        return self._opened.status
+
+    def summary(self) -> dict[str, Any]:
+        """The last evaluation, as `fairsum audit show --json` prints it."""
+        return self._opened.summary()
+
+    def evaluations(self) -> pd.DataFrame:
+        """A row for each evaluation and group. A figure that is not published is NaN."""
+        return frames.evaluations_frame(self._plan, self._records)
+
+    def rounds(self) -> pd.DataFrame:
+        """A row for each round and training group, with its training risk and its weight."""
+        return frames.rounds_frame(self._plan, self._records)
+
+    def predict_proba(self, data: Data) -> pd.DataFrame:
+        """A column for each class, in plan order. A DataFrame's index is kept."""
+        probabilities = self._predictor.probabilities(_source(data, "data"))
+        index = data.index if isinstance(data, pd.DataFrame) else None
+        return pd.DataFrame(probabilities, index, list(frames.class_values(self._plan)))
+
+    def predict(self, data: Data) -> "pd.Series[Any]":
+        """The most probable class of each row."""
+        frame = self.predict_proba(data)
+        best = frame.columns[frame.to_numpy().argmax(axis=1)]
+        return pd.Series(best, frame.index, name="prediction")
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._opened, _Logged())
+
+    @cached_property
+    def _records(self) -> list[Record]:
+        records: list[Record] = []
+        lines = self._opened.folder.log_lines()
+        verify_log(self._opened.proposal, lines, None, lambda record, _: records.append(record))
+        return records
+
+
+def load_run(path: PathName) -> Run:
+    """Open a coordinator's, a site's or a simulation's run folder, if its log and model verify."""
+    return Run(path)
+
+
+def simulate(
+    plan: PathName | Mapping[str, Any],
+    data: Data | Sequence[Data],
+    *,
+    sites: int | None = None,
+    split: str | None = None,
+    test: Data | None = None,
+    seed: int | None = None,
+    out: PathName | None = None,
+    device: str = "cpu",
+) -> Run:
+    """As `fairsum simulate`. `plan` is a file or its tables, and `data` one table or one a site.
+
+    Without `out`, the run is in a temporary folder that goes when the `Run` does.
+    """
+    sites, seed = _whole(sites, "sites"), _whole(seed, "seed")
+    if isinstance(plan, Mapping):
+        loaded = plan_of(plan, "the plan", Path(), seed)
+    else:
+        loaded = read_plan(Path(plan), seed)
+    if isinstance(data, Sequence) and not isinstance(data, str):
+        sources = [_source(each, f"data[{n}]") for n, each in enumerate(data)]
+    else:
+        sources = [_source(data, "data")]
+    how = None if split is None else Split.parse(split)
+    tested = None if test is None else _source(test, "test")
+    site_data = simulation.load_sites(loaded.plan, sources, tested, sites, how, _Logged(), device)
+    with ExitStack() as cleanup:
+        if out is None:
+            out = tempfile.mkdtemp(prefix="fairsum-")
+            cleanup.callback(shutil.rmtree, out, ignore_errors=True)
+        simulation.simulate(loaded.plan, site_data, Path(out), _Logged(), loaded.model_file)
+        run = Run(out)
+        finish(run._opened)
+        weakref.finalize(run, cleanup.pop_all().close)
+    return run

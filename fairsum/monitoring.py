@@ -1,0 +1,55 @@
+"""All who watch a running party: its terminal, and the ports that its operator asked for."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from fairsum.health import serving_health
+from fairsum.metrics import serving_metrics
+from fairsum.progress import progress
+from federation.addresses import Address
+from federation.cards import Role
+from federation.log_records import Record
+from federation.observer import Observer
+from federation.proposal import Proposal
+
+
+class _Audience(Observer):
+    def __init__(self, observers: Sequence[Observer]) -> None:
+        self._observers = observers
+
+    def began(self, rounds_done: int) -> None:
+        for each in self._observers:
+            each.began(rounds_done)
+
+    def ready(self, ready: bool) -> None:
+        for each in self._observers:
+            each.ready(ready)
+
+    def attendance(self, connected: int, awaited: int) -> None:
+        for each in self._observers:
+            each.attendance(connected, awaited)
+
+    def recorded(self, record: Record) -> None:
+        for each in self._observers:
+            each.recorded(record)
+
+    def waiting(self, sites: Sequence[str], since: str) -> None:
+        for each in self._observers:
+            each.waiting(sites, since)
+
+    def notice(self, text: str) -> None:
+        for each in self._observers:
+            each.notice(text)
+
+
+@contextmanager
+def monitored(
+    proposal: Proposal, role: Role, health: Address | None, metrics: Address | None
+) -> Iterator[Observer]:
+    with ExitStack() as stack:
+        observers: list[Observer] = [stack.enter_context(progress(proposal.plan))]
+        if health:
+            observers.append(stack.enter_context(serving_health(health)))
+        if metrics:
+            observers.append(stack.enter_context(serving_metrics(metrics, proposal, role)))
+        yield _Audience(observers)

@@ -1,0 +1,78 @@
+"""`fairsum sweep`: simulate each plan of a grid that its folder does not hold yet."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from fairsum.runs import open_run
+from fairsum.splits import Split
+from fairsum.sweep import frontier
+from fairsum.sweep.folder import SweepFolder, opened
+from fairsum.sweep.frontier import Result
+from fairsum.sweep.grid import Cell, Grid
+from fairsum.sweep.jobs import Inputs, Job
+from fairsum.sweep.output import publish
+from fairsum.sweep.workers import Runner
+from fairsum.terminal import remark
+from federation.errors import FairsumError, RunError
+from secagg.framing import digest
+
+_NAME_BYTES = 8
+
+
+def _job(cell: Cell, inputs_digest: bytes) -> Job:
+    plan = cell.loaded.plan.model_dump_json(exclude_none=True)
+    name = digest("sweep-run", plan, inputs_digest)[:_NAME_BYTES].hex()
+    return Job(name, plan, cell.loaded.model_file)
+
+
+def _run(
+    jobs: Sequence[Job], inputs: Inputs, folder: SweepFolder, runner: Runner
+) -> list[FairsumError]:
+    """One run that fails does not stop the others."""
+    errors, said = [], set[str]()
+    with closing(runner(jobs, inputs)) as outcomes:
+        for done, outcome in enumerate(outcomes, 1):
+            for text in outcome.notices:
+                if text not in said:
+                    remark(text)
+                said.add(text)
+            if outcome.error:
+                errors.append(outcome.error)
+            else:
+                folder.keep(outcome.name, outcome.files)
+            remark(f"Run {done} of {len(jobs)} {'failed' if outcome.error else 'has ended'}.")
+    return errors
+
+
+def _result(grid: Grid, cell: Cell, path: Path) -> Result:
+    if not path.is_dir():
+        return Result(cell, path.name, "failed", {})
+    try:
+        run = open_run(path)
+    except FairsumError as error:
+        why = str(error).removesuffix(".")
+        raise RunError(f"{path} is damaged: {why}. Delete it, and it is run again.") from error
+    if run.log.end and run.log.end.stopped:
+        which = ", ".join([*grid.describe(cell.setting), f"seed={cell.loaded.plan.seed}"])
+        remark(f"The run with {which} stopped: {run.log.end.stopped}.")
+    return Result(cell, path.name, run.status, frontier.figures_of(run))
+
+
+def sweep(grid: Grid, inputs: Inputs, out: Path, runner: Runner, fairness: str | None) -> None:
+    fairness, inputs_digest = frontier.fairness_figure(grid, fairness), inputs.digest()
+    if inputs.split is not None:
+        Split.parse(inputs.split)
+    jobs = [_job(cell, inputs_digest) for cell in grid.cells]
+    with opened(out) as folder:
+        due = {job.name: job for job in jobs if not folder.run(job.name).is_dir()}
+        remark(f"Runs to do: {len(due)} of {len(jobs)}.")
+        errors = _run(list(due.values()), inputs, folder, runner) if due else []
+        paths = (folder.run(job.name) for job in jobs)
+        results = [_result(grid, *pair) for pair in zip(grid.cells, paths, strict=True)]
+        if any(each.status != "failed" for each in results):
+            publish(out, grid, results, fairness)
+    if errors:
+        raise type(errors[0])("\n".join(dict.fromkeys(map(str, errors))))
+    if stopped := sum(each.status != "complete" for each in results):
+        raise RunError(f"{stopped} of {len(results)} runs stopped early, and have no figures.")

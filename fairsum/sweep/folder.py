@@ -1,0 +1,52 @@
+"""A sweep's folder. A run is in it whole or not at all, under a hash of all that decides it."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fairness.settings import Settings
+from federation import documents
+from federation.errors import RunError
+from federation.storage import locked, make_folder, require_unused, write_file
+
+_MARKER = "sweep.json"
+
+
+class _Marker(Settings):
+    format: Literal[1] = 1
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    path: Path
+
+    def run(self, name: str) -> Path:
+        return self.path / "runs" / name
+
+    def keep(self, name: str, files: Mapping[str, bytes]) -> None:
+        partial = self.run(f"{name}.partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        for relative, content in files.items():
+            path = partial / relative
+            if not path.resolve().is_relative_to(partial.resolve()):
+                raise RunError(f"A worker returned the file {relative!r}, outside its run.")
+            confidential = path.parent != partial  # the evidence
+            for folder in reversed(Path(relative).parents):
+                make_folder(partial / folder, secret=True)
+            write_file(path, content, secret=confidential)
+        partial.rename(self.run(name))
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[SweepFolder]:
+    if (path / _MARKER).is_file():
+        documents.load(_Marker, path / _MARKER, "sweep")
+    else:
+        require_unused(path)
+    with locked(path):
+        documents.save(path / _MARKER, _Marker())
+        yield SweepFolder(path)

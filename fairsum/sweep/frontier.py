@@ -1,0 +1,123 @@
+"""A sweep's figures: of each run, their means over seeds, and which settings no other beats."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fairness.settings import suggestion
+from fairsum.runs import OpenedRun
+from fairsum.sweep.grid import Cell, Grid
+from federation.errors import InputError
+
+UTILITY = "accuracy"
+_GAPS = ("parity_gap", "odds_gap")
+
+
+@dataclass(frozen=True)
+class Result:
+    """`figures` lacks those that the run withheld. A run that did not complete has none."""
+
+    cell: Cell
+    name: str
+    status: str
+    figures: dict[str, float]
+
+    @property
+    def epsilon(self) -> float | None:
+        privacy = self.cell.loaded.plan.privacy
+        return privacy.epsilon if privacy else None
+
+
+@dataclass(frozen=True)
+class Point:
+    """One setting. It has a figure only if every seed has: a mean of the rest would flatter it."""
+
+    number: int
+    setting: tuple[str, ...]
+    epsilon: float | None
+    seeds: int
+    completed: int
+    means: dict[str, float]
+    deviations: dict[str, float]
+    on_frontier: bool = False
+
+
+def figure_names(grid: Grid) -> list[str]:
+    attributes = {name: None for cell in grid.cells for name in cell.loaded.plan.data.attributes}
+    gaps = [f"{gap}:{name}" for name in attributes for gap in _GAPS]
+    return [UTILITY, "risk", "worst_group_risk", "cvar", *gaps]
+
+
+def fairness_figure(grid: Grid, asked: str | None) -> str:
+    """Lower is fairer, for each of them."""
+    if asked is None:
+        grouped = all(cell.loaded.plan.group_columns for cell in grid.cells)
+        return "worst_group_risk" if grouped else "cvar"
+    if asked not in (known := figure_names(grid)[2:]):
+        raise InputError(f"--fairness cannot be {asked!r}. {suggestion(asked, known)}")
+    return asked
+
+
+def figures_of(run: OpenedRun) -> dict[str, float]:
+    if run.status != "complete":
+        return {}
+    figures = run.evaluation().figures
+    found = {
+        UTILITY: figures.overall.accuracy,
+        "risk": figures.overall.risk,
+        "worst_group_risk": run.worst_group_risk,
+        "cvar": figures.cvar,
+        **{f"{gap}:{each.attribute}": getattr(each, gap) for each in figures.gaps for gap in _GAPS},
+    }
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def cautions(grid: Grid, fairness: str) -> list[str]:
+    """What keeps this sweep's figures from being read side by side."""
+    plans, found = [cell.loaded.plan for cell in grid.cells], []
+    if any(plan.privacy for plan in plans):
+        found.append(
+            "A private run's figures are noised, and its losses capped. Each epsilon is for one "
+            "run: a sweep as a whole is not private."
+        )
+    if ":" not in fairness and len({plan.method.loss for plan in plans}) > 1:
+        found.append("The runs' risks are in different losses.")
+    if fairness == "worst_group_risk" and len({frozenset(p.group_columns) for p in plans}) > 1:
+        found.append("The runs have different training groups, and so different worst groups.")
+    if fairness == "cvar" and len({p.evaluation.tail or p.method.tail for p in plans}) > 1:
+        found.append("The runs report on tails of different sizes. Set evaluation.tail.")
+    return found
+
+
+def _point(number: int, results: Sequence[Result]) -> Point:
+    first = results[0]
+    shared = [name for name in first.figures if all(name in each.figures for each in results)]
+    values = {name: [each.figures[name] for each in results] for name in shared}
+    return Point(
+        number,
+        first.cell.setting,
+        first.epsilon,
+        seeds=len(results),
+        completed=sum(each.status == "complete" for each in results),
+        means={name: statistics.fmean(each) for name, each in values.items()},
+        deviations={name: statistics.stdev(each) for name, each in values.items() if each[1:]},
+    )
+
+
+def points(results: Sequence[Result], fairness: str) -> list[Point]:
+    """On the frontier, no other is as fair, as accurate and as private, and better in one."""
+    by_setting: dict[tuple[str, ...], list[Result]] = {}
+    for each in results:
+        by_setting.setdefault(each.cell.setting, []).append(each)
+    found = [_point(number, each) for number, each in enumerate(by_setting.values(), 1)]
+    costs = {
+        each.number: (each.means[fairness], -each.means[UTILITY], each.epsilon or math.inf)
+        for each in found
+        if {fairness, UTILITY} <= each.means.keys()
+    }
+    unbeaten: list[tuple[float, float, float]] = []
+    for cost in sorted(set(costs.values())):  # whatever beats one comes before it
+        if not any(other[1] <= cost[1] and other[2] <= cost[2] for other in unbeaten):
+            unbeaten.append(cost)
+    return [replace(each, on_frontier=costs.get(each.number) in unbeaten) for each in found]

@@ -1,0 +1,131 @@
+"""From a plan and `--set KEY=A,B` options to the plans of a sweep."""
+
+import copy
+import itertools
+import json
+import math
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairsum.plans import LoadedPlan, plan_of
+from federation.errors import InputError
+from federation.plan import parse_toml
+
+MOST_RUNS = 10_000
+_LEFT_OUT = "none"
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|.""", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`setting` has the value of each swept key but the seed, as it is shown."""
+
+    setting: tuple[str, ...]
+    loaded: LoadedPlan
+
+
+@dataclass(frozen=True)
+class Grid:
+    keys: list[str]
+    cells: list[Cell]
+
+    def describe(self, setting: Sequence[str]) -> list[str]:
+        return [f"{key}={value}" for key, value in zip(self.keys, setting, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """A value of None leaves the key out."""
+
+    path: tuple[str, ...]
+    values: list[Any]
+
+    @property
+    def key(self) -> str:
+        return ".".join(self.path)
+
+
+def _items(text: str) -> Iterator[str]:
+    """Split at the commas that are outside brackets and quotes."""
+    depth, item = 0, ""
+    for token in _TOKEN.findall(text):
+        depth += (token in "[{") - (token in "]}")
+        if token == "," and depth == 0:
+            yield item.strip()
+            item = ""
+        else:
+            item += token
+    yield item.strip()
+
+
+def _value(text: str) -> Any:
+    """TOML, or a bare word. A shell takes the quotes off the words of a list, too."""
+    with suppress(ValueError):
+        return tomllib.loads(f"value = {text}")["value"]
+    if text.startswith("[") and text.endswith("]"):
+        return [_value(item) for item in _items(text[1:-1])]
+    with suppress(ValueError):
+        return float(text)  # such as .5
+    return None if text.lower() == _LEFT_OUT else text
+
+
+def _shown(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return _LEFT_OUT if value is None else value
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _axis(option: str) -> _Axis:
+    key, _, text = option.partition("=")
+    path, items = [], list(_items(text))
+    with suppress(ValueError):
+        table = tomllib.loads(f"{key} = 0")
+        while isinstance(table, dict):
+            ((name, table),) = table.items()
+            path.append(name)
+    if not path or not all(items):
+        raise InputError(f"--set {option!r} should be KEY=A,B, as in method.rho=0.1,0.3.")
+    values = list(map(_value, items))
+    return _Axis(tuple(path), [v for n, v in enumerate(values) if v not in values[:n]])
+
+
+def _with(written: dict[str, Any], chosen: Sequence[tuple[_Axis, Any]]) -> dict[str, Any]:
+    document = copy.deepcopy(written)
+    for axis, value in sorted(chosen, key=lambda pair: len(pair[0].path)):
+        table = document
+        for name in axis.path[:-1]:
+            table = table.setdefault(name, {})
+            if not isinstance(table, dict):
+                raise InputError(f"--set {axis.key}: {name} is not a table in the plan.")
+        if value is None:
+            table.pop(axis.path[-1], None)
+        else:
+            table[axis.path[-1]] = copy.deepcopy(value)
+    privacy = document.get("privacy")
+    if isinstance(privacy, dict) and (("privacy", "epsilon"), None) in [
+        (axis.path, value) for axis, value in chosen
+    ]:
+        del document["privacy"]
+    return document
+
+
+def read_grid(plan_file: Path, options: Sequence[str]) -> Grid:
+    """Every plan is checked before any runs."""
+    written, axes = parse_toml(plan_file, "plan"), list(map(_axis, options))
+    keys = [axis.key for axis in axes]
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise InputError(f"{twice[0]} is given twice. List its values once, with commas.")
+    if (size := math.prod(len(axis.values) for axis in axes)) > MOST_RUNS:
+        raise InputError(f"This grid has {size:,} runs, and the most is {MOST_RUNS:,}. Divide it.")
+    cells = []
+    for values in itertools.product(*(axis.values for axis in axes)):
+        chosen = list(zip(axes, values, strict=True))
+        changes = "".join(f", {axis.key}={_shown(value)}" for axis, value in chosen)
+        loaded = plan_of(_with(written, chosen), f"the plan {plan_file}{changes}", plan_file.parent)
+        cells.append(Cell(tuple(_shown(v) for axis, v in chosen if axis.key != "seed"), loaded))
+    return Grid([key for key in keys if key != "seed"], cells)

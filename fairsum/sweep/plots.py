@@ -1,0 +1,68 @@
+"""The geometry of a sweep's scatter plots. The template draws them as SVG."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from fairsum.report.charts import step_for
+from fairsum.sweep.frontier import UTILITY, Point
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 448, 14, 260
+_MARGIN = 0.06
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A tick is a position and its label."""
+
+    title: str
+    ticks: list[tuple[float, str]]
+    place: Callable[[Point], float]
+    reach: Callable[[Point], float]  # of one deviation over seeds
+
+
+@dataclass(frozen=True)
+class Plot:
+    across: Scale
+    up: Scale
+    points: Sequence[Point]
+    frame = (_LEFT, _RIGHT, _TOP, _BOTTOM)
+
+
+def levels(points: Sequence[Point]) -> dict[float | None, str]:
+    """The epsilons, from the most private to none, with their labels."""
+    found = sorted({each.epsilon for each in points}, key=lambda epsilon: epsilon or math.inf)
+    return {each: f"ε = {each:g}" if each else "no noise" for each in found}
+
+
+def _of_figure(name: str, points: Sequence[Point], start: float, end: float) -> Scale:
+    ends = [p.means[name] + sign * p.deviations.get(name, 0) for p in points for sign in (-1, 1)]
+    room = max(_MARGIN * (max(ends) - min(ends)), 1e-3)
+    low, high = min(ends) - room, max(ends) + room
+    step, unit = step_for(high - low), (end - start) / (high - low)
+    marks = (n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1))
+    return Scale(
+        f"{name} ({'higher' if name == UTILITY else 'lower'} is better)",
+        [(round(start + (mark - low) * unit, 1), f"{mark:.5g}") for mark in marks],
+        lambda point: round(start + (point.means[name] - low) * unit, 1),
+        lambda point: round(abs(point.deviations.get(name, 0) * unit), 1),
+    )
+
+
+def _of_privacy(points: Sequence[Point]) -> Scale:
+    labels = levels(points)
+    width = (_RIGHT - _LEFT) / len(labels)
+    places = {each: round(_LEFT + (n + 0.5) * width, 1) for n, each in enumerate(labels)}
+    ticks = [(places[each], label) for each, label in labels.items()]
+    return Scale("privacy (left is stronger)", ticks, lambda p: places[p.epsilon], lambda _: 0)
+
+
+def plots(points: Sequence[Point], fairness: str) -> list[Plot]:
+    shown = [each for each in points if {fairness, UTILITY} <= each.means.keys()]
+    if not shown:
+        return []
+    fair, useful = (_of_figure(name, shown, _BOTTOM, _TOP) for name in (fairness, UTILITY))
+    found = [Plot(_of_figure(UTILITY, shown, _LEFT, _RIGHT), fair, shown)]
+    if len(levels(shown)) > 1:
+        found += [Plot(_of_privacy(shown), up, shown) for up in (fair, useful)]
+    return found

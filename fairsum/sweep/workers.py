@@ -1,0 +1,85 @@
+"""Where a sweep's runs happen: in processes of this machine, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+
+from fairsum.sweep.jobs import Inputs, Job, Outcome, work, work_on_copies
+from fairsum.terminal import remark
+from federation.errors import InputError, RunError
+
+Outcomes = Generator[Outcome, None, None]
+Runner = Callable[[Sequence[Job], Inputs], Outcomes]
+
+_RESUME = "Finished runs are kept: the same command does the rest."
+_CONNECT_SECONDS = 10
+
+
+def _prepare_worker(threads: int) -> None:
+    os.environ.setdefault("OMP_NUM_THREADS", str(threads))  # torch is not loaded yet
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep ends its workers itself
+
+    def leave_with_the_sweep() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=leave_with_the_sweep, daemon=True).start()
+
+
+def on_this_machine(workers: int | None, jobs: Sequence[Job], inputs: Inputs) -> Outcomes:
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    workers, before = min(workers or cores, len(jobs)), set(multiprocessing.active_children())
+    # Never fork: torch's and gRPC's threads do not survive it.
+    context, threads = multiprocessing.get_context("spawn"), max(cores // workers, 1)
+    with ProcessPoolExecutor(workers, context, _prepare_worker, (threads,)) as pool:
+        try:
+            for future in as_completed(pool.submit(work, job, inputs) for job in jobs):
+                yield future.result()
+        except BrokenProcessPool as error:
+            raise RunError(
+                f"A worker died, perhaps for lack of memory. Lower --workers. {_RESUME}"
+            ) from error
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - before:
+                worker.terminate()
+            raise
+
+
+def on_a_cluster(scheduler: str, jobs: Sequence[Job], inputs: Inputs) -> Outcomes:
+    try:
+        import distributed
+    except ImportError as error:
+        raise InputError(
+            "--scheduler needs Dask. In Fairsum's clone, run: pip install '.[dask]'"
+        ) from error
+    try:
+        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise RunError(
+            f"No Dask scheduler answers at {scheduler} ({error}). Start one with `dask scheduler`."
+        ) from error
+    with client:
+        if not client.nthreads():
+            remark(f"Waiting for a worker. Start one with `dask worker {scheduler}`.")
+            client.wait_for_workers(1)
+        files = {str(path): content for path, content in inputs.contents().items()}
+        (contents,) = client.scatter([files], broadcast=True, hash=False)
+        submitted = (
+            client.submit(work_on_copies, job, inputs, contents, pure=False) for job in jobs
+        )
+        for future in distributed.as_completed(submitted, loop=client.loop):
+            try:
+                outcome = future.result()
+            except Exception as error:
+                raise RunError(
+                    f"The cluster failed a run: {type(error).__name__}: {error}. Each worker needs "
+                    f"this version of Fairsum. {_RESUME}"
+                ) from error
+            yield outcome

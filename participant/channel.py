@@ -1,0 +1,47 @@
+"""A site's connection to the coordinator, under mutual TLS, and why one fails."""
+
+import grpc
+
+from federation import wire
+from federation.errors import RunError
+from federation.identity import Identity
+from federation.proposal import Proposal
+from participant.proxy import proxy_for
+
+
+def open_channel(identity: Identity, proposal: Proposal) -> grpc.Channel:
+    """The coordinator's card is the only trust root, by whichever address it is reached."""
+    address = proposal.real_address()
+    credentials = grpc.ssl_channel_credentials(
+        proposal.coordinator.trust_root, identity.tls_key, identity.card.trust_root
+    )
+    host, proxy = proposal.coordinator.host or "", proxy_for(address)
+    options = [
+        *wire.grpc_options(proposal.plan),
+        ("grpc.ssl_target_name_override", f"[{host}]" if ":" in host else host),
+        ("grpc.http_proxy", proxy.url) if proxy else ("grpc.enable_http_proxy", 0),
+        ("grpc.use_local_subchannel_pool", 1),  # or gRPC's own backoff outlives the channel
+    ]
+    return grpc.secure_channel(f"dns:///{address}", credentials, options)
+
+
+def explain(error: grpc.RpcError) -> str:
+    """Why a call failed. Raises if dialling again cannot help."""
+    if error.code() is grpc.StatusCode.PERMISSION_DENIED:
+        raise RunError(
+            "The coordinator's roster does not have this site's certificate. "
+            "Send it this home's card.json, and approve the new proposal."
+        ) from error
+    details = (error.details() or "").lower()
+    if "proxy" in details:
+        return "the proxy did not connect to it. `fairsum participant check` says why."
+    if "refused" in details:
+        return "nothing listens there yet."
+    if "dns" in details or "resolv" in details:
+        return "the name does not resolve."
+    if "handshake" in details or "certificate" in details:
+        return "TLS failed. What answers there is not this proposal's coordinator."
+    return (
+        "the connection broke or was turned down. If this lasts, check the firewall, and that "
+        "the coordinator runs a proposal with this site's card."
+    )
