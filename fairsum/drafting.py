@@ -35,11 +35,15 @@ _POSITIVE = {"1", "true", "yes", "y", "positive"}
 
 @dataclass(frozen=True)
 class _Seen:
-    """A column's values, each in its commonest spelling, with their counts."""
+    """A column's values, each in its commonest spelling, with their counts.
+
+    A column of many numbers and a few `strays` is one of numbers.
+    """
 
     values: dict[str, int]
     missing: list[str]
     numbers: list[float] | None
+    strays: int
 
     @classmethod
     def of(cls, column: Column, fallback: numerals.Mark) -> "_Seen":
@@ -52,7 +56,9 @@ class _Seen:
         read = [numerals.read(c, mark) for c in column.cells if spelling_key(c) not in _MISSING]
         numbers = [each for each in read if each is not None]
         missing = [value for value in counted if value and value not in values]
-        return cls(values, missing, numbers if read and len(numbers) == len(read) else None)
+        strays = len(read) - len(numbers)
+        numeric = len(numbers) > _MOST_CODES * strays
+        return cls(values, missing, numbers if numeric else None, strays)
 
     @property
     def rows(self) -> int:
@@ -97,14 +103,24 @@ def _feature(seen: _Seen) -> str:
     low, high = min(seen.numbers), max(seen.numbers)
     step = 10.0 ** math.floor(math.log10(high - low or 1))
     low, high = math.floor(low / step) * step, math.ceil(high / step) * step
-    return f"{{ range = [{low:.12g}, {high:.12g}] }}"
+    notes, distinct = [], sorted(set(seen.numbers))
+    if seen.strays:
+        notes.append("some cells are not numbers: `fairsum plan check --data` names them")
+    if distinct[_MOST_CODES:] and distinct[-1] - distinct[0] > 10 * (distinct[-2] - distinct[0]):
+        notes.append("one value is far above the rest. Is it a total, or a code for missing?")
+    return f"{{ range = [{low:.12g}, {high:.12g}] }}{''.join(f'  # {note}' for note in notes)}"
 
 
 def _categories(name: str, seen: _Seen, least: int) -> list[str]:
-    if not least <= len(seen.values) <= _MOST_VALUES or not all(map(_is_a_name, seen.values)):
+    if not least <= len(seen.values) <= _MOST_VALUES:
         raise InputError(
             f"The column {name!r} has {len(seen.values):,} different values in this sample, and "
-            f"needs from {least} to {_MOST_VALUES} short ones. Name another column."
+            f"needs from {least} to {_MOST_VALUES} of them. Name another column."
+        )
+    if odd := [value for value in seen.values if not _is_a_name(value)]:
+        raise InputError(
+            f"The column {name!r} has the value {odd[0][:40]!r}, which is too long or holds a "
+            "control character. Correct it."
         )
     return list(seen.values)
 

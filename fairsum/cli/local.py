@@ -72,9 +72,7 @@ def sweep(
             "--set", metavar="KEY=A,B", help="Values of a plan key, as method.rho=0.1,0.3."
         ),
     ] = None,
-    seeds: Annotated[
-        str | None, typer.Option("--seeds", "--seed", metavar="A,B", help="Default: the plan's.")
-    ] = None,
+    seeds: Annotated[str | None, typer.Option(metavar="A,B", help="Default: the plan's.")] = None,
     sites: Sites = None,
     split: SplitRule = None,
     test: TestFile = None,

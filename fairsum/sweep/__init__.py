@@ -33,7 +33,7 @@ def _run(
     errors, said = [], set[str]()
     with closing(runner(jobs, inputs)) as outcomes:
         for done, outcome in enumerate(outcomes, 1):
-            for text in outcome.notices:
+            for text in [*outcome.notices, *([str(outcome.error)] if outcome.error else [])]:
                 if text not in said:
                     remark(text)
                 said.add(text)
@@ -73,6 +73,6 @@ def sweep(grid: Grid, inputs: Inputs, out: Path, runner: Runner, fairness: str |
         if any(each.status != "failed" for each in results):
             publish(out, grid, results, fairness)
     if errors:
-        raise type(errors[0])("\n".join(dict.fromkeys(map(str, errors))))
+        raise type(errors[0])(f"{len(errors)} of {len(jobs)} runs failed, for the reasons above.")
     if stopped := sum(each.status != "complete" for each in results):
         raise RunError(f"{stopped} of {len(results)} runs stopped early, and have no figures.")

@@ -57,14 +57,13 @@ def _table(grid: Grid, points: Sequence[Point], fairness: str) -> list[list[str]
     names = [fairness, UTILITY, "risk"]
     rows = (
         [
-            *(str(each.number), *each.setting, f"{each.epsilon:g}" if each.epsilon else "none"),
-            *(_figure(each, name) for name in names),
+            *(str(each.number), *each.setting, *(_figure(each, name) for name in names)),
             f"{each.completed} of {each.seeds}",
             "yes" if each.on_frontier else "",
         ]
         for each in points
     )
-    return [["setting", *grid.keys, "ε", *names, "runs", "frontier"], *rows]
+    return [["setting", *grid.keys, *names, "runs", "frontier"], *rows]
 
 
 def publish(folder: Path, grid: Grid, results: Sequence[Result], fairness: str) -> None:

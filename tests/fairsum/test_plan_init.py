@@ -56,3 +56,12 @@ def test_a_draft_from_real_data_reads_all_of_it(fairsum, shared, tmp_path):
 def test_a_column_that_cannot_serve_is_explained(fairsum, tmp_path, options, message):
     outcome = fairsum("plan", "init", study.write_csv(tmp_path / "rows.csv", ROWS), *options)
     assert (outcome.code, outcome.out, message in outcome.err) == (2, "", True)
+
+
+def test_a_stray_word_or_a_total_keeps_a_numeric_column_and_is_pointed_out(fairsum, tmp_path):
+    rows = study.records(200)
+    rows[3]["dose"], rows[-1]["age"] = "about 4", "9950"
+    draft = fairsum("plan", "init", study.write_csv(tmp_path / "a.csv", rows), "--label", "ill").out
+    lines = {line.split('"')[1]: line for line in draft.splitlines() if "range = " in line}
+    assert "not numbers" in lines["dose"]
+    assert "Is it a total" in lines["age"]

@@ -102,9 +102,15 @@ def test_a_wider_grid_reuses_runs_and_other_data_does_not(sweep, files, in_this_
     assert "Runs to do: 2 of 2" in sweep("--set", "method.rounds=1,2").err
 
 
-def test_privacy_is_an_axis_and_names_stay_text(sweep, in_this_process, tmp_path):
-    options = ["privacy.epsilon=20,none", "privacy.delta=1e-5", "name==1+<b>"]
-    outcome = sweep(*(part for each in options for part in ("--set", each)))
+def test_privacy_is_an_axis_and_names_stay_text(sweep, files, in_this_process, tmp_path):
+    options = [
+        "privacy.epsilon=20,none",
+        "privacy.delta=1e-5",
+        "name==1+<b>",
+        "evaluation.min_cell=1",
+    ]
+    grid_options = (part for each in options for part in ("--set", each))
+    outcome = sweep(*grid_options, "--test", files[1], "--fairness", "parity_gap:sex")
     assert (outcome.code, "as a whole is not private" in outcome.err) == (0, True)
     rows = rows_of(tmp_path / "sweep" / "results.csv")
     assert [(row["epsilon"], row["name"]) for row in rows] == [("20.0", "'=1+<b>"), ("", "'=1+<b>")]
