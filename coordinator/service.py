@@ -5,6 +5,7 @@ from pathlib import Path
 from coordinator.machine import Coordinator
 from coordinator.run import Run
 from coordinator.server import Server
+from coordinator.status import abort_is_requested
 from coordinator.streams import Listener
 from fairness.methods.evaluate import TrainedModel
 from federation import wire
@@ -37,6 +38,11 @@ def coordinate(
     identity = identity_for(home, load_identity(home, "coordinator"), [proposal.coordinator])
     if identity is None:
         raise InputError(f"This proposal was not made from {home}. Use the home that made it.")
+    if abort_is_requested(out) and proposal.invalidity:  # no site could connect to hear of it
+        with locked(out):
+            run = Run(RunFolder(out), proposal, identity.key, observer)
+            Coordinator(run, observer).abort()
+        return run.log
     address = proposal.real_address()
     require_plugins(proposal.plan)
     for warning in filter(None, [exposed_keys(home), *proposal.expiry_notices]):

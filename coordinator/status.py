@@ -7,7 +7,7 @@ from typing import Literal
 from fairness.settings import Settings
 from federation import documents
 from federation.documents import Name
-from federation.errors import RunError
+from federation.errors import InputError, RunError
 from federation.run_folder import RunFolder
 from federation.storage import is_locked, write_file
 from federation.verifier import verify_log
@@ -51,6 +51,10 @@ def request_abort(path: Path) -> bool:
     found = status_of(path)
     if found.state in ("complete", "stopped"):
         raise RunError(f"The run in {path} has ended already: it is {found.state}.")
+    if (path.resolve().parent.parent / "approvals").is_dir():
+        raise InputError(
+            f"{path} is a site's copy. A site leaves with `fairsum participant withdraw`."
+        )
     write_file(path / _ABORT_FILE, b"")
     return found.state == "running"
 

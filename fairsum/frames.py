@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -39,8 +38,7 @@ class Frame:
             ) from error
         # As numpy's own floats, a float32 keeps the digits that were written.
         values = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct
-        cells = (float(each) if isinstance(each, Decimal) else each for each in values)
-        return Column(["" if pd.isna(each) else stored_cell(each) for each in cells], positions)
+        return Column(["" if pd.isna(each) else stored_cell(each) for each in values], positions)
 
 
 def class_values(plan: Plan) -> Sequence[str | int | bool]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from coordinator.machine import Coordinator
 from coordinator.run import Run
+from fairness.errors import PluginError
 from fairness.fields import Array
 from fairness.problem import NO_GROUP, Rows
 from fairness.site_data import SiteData
@@ -14,7 +15,7 @@ from fairsum.memory_transport import MemoryTransport
 from fairsum.splits import Split, deal
 from federation.audit_log import AuditLog
 from federation.columns import spelling_key
-from federation.errors import InputError
+from federation.errors import InputError, RunError
 from federation.identity import new_coordinator, new_site
 from federation.observer import Observer
 from federation.plan import Plan
@@ -143,5 +144,8 @@ def simulate(
     require_unused(out)
     with locked(out):
         run = Run(RunFolder(out), proposal, coordinator.key, observer, model_file)
-        MemoryTransport(Coordinator(run, observer), sites).run()
+        try:
+            MemoryTransport(Coordinator(run, observer), sites).run()
+        except PluginError as error:
+            raise RunError(f"Cannot go on: {error}.") from error
     return run.log

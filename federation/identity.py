@@ -3,6 +3,7 @@
 import itertools
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -120,11 +121,12 @@ def _own_card(home: Path, role: Role) -> tuple[Card, Ed25519PrivateKey]:
 
 def _tls_key(home: Path, card: Card) -> bytes:
     for path in sorted(home.glob("tls*.key")):
-        if (key := _load_key(path)).public_key() == card.x509.public_key():
-            return _pem(key)
+        with suppress(InputError):  # a damaged key may be one that is no longer needed
+            if (key := _load_key(path)).public_key() == card.x509.public_key():
+                return _pem(key)
     raise InputError(
-        f"No tls*.key in {home} belongs to the card {card.fingerprint}. Restore that key. If it "
-        "was retired, the study needs a new proposal with this home's present card."
+        f"No readable tls*.key in {home} belongs to the card {card.fingerprint}. Restore that key. "
+        "If it was retired, the study needs a new proposal with this home's present card."
     )
 
 

@@ -33,7 +33,9 @@ def _explained(source: str, role: Role) -> Iterator[None]:
     try:
         yield
     except PluginError as error:
-        raise InputError(f"Cannot use {source}:\n  {role}: {error}.") from error
+        raise InputError(
+            f"Cannot use {source}:\n  {role}: {error}{'.' * (str(error)[-1] != '?')}"
+        ) from error
     except ValidationError as error:
         faults = (f"{role}: {fault}" for fault in describe(error))
         raise InputError("\n  ".join([f"Cannot use {source}:", *faults])) from error
@@ -49,8 +51,11 @@ def _with_options(role: Role, table: Any) -> dict[str, Any] | None:
         advice = suggestion(name, [*own_names, *offered])
         raise PluginError(f"there is no {role} of the name {name!r}. {advice}".removesuffix("."))
     found = installed.find(role, name)
+    if taken := found.option_names() & own_keys:
+        raise PluginError(f"Fairsum reads the key {min(taken)} itself: rename the plug-in's")
     options = found.options({k: value for k, value in table.items() if k not in own_keys})
-    pin = {"package": found.package, "version": found.version, "options": options}
+    written = options.model_dump(mode="json", exclude_none=True)
+    pin = {"package": found.package, "version": found.version, "options": written}
     return {k: value for k, value in table.items() if k in own_keys} | {"plugin": pin}
 
 

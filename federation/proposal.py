@@ -120,11 +120,15 @@ class Proposal:
     def expiry_notices(self) -> list[str]:
         return [text for card in (self.coordinator, *self.sites) if (text := card.expiry_notice)]
 
+    @property
+    def invalidity(self) -> str | None:
+        """Why TLS would refuse one of the parties today."""
+        return next(filter(None, (c.invalidity for c in (self.coordinator, *self.sites))), None)
+
     def real_address(self) -> Address:
         """The address, if the parties can meet there today. An audit needs neither."""
-        for card in (self.coordinator, *self.sites):
-            if why := card.invalidity:
-                raise InputError(why)
+        if why := self.invalidity:
+            raise InputError(why)
         if self.address is None:
             raise InputError(
                 "This proposal is the record of a simulation. Make a real one with "

@@ -4,13 +4,15 @@ import queue
 import secrets
 import threading
 import time
+import traceback
 from contextlib import suppress
 
 import grpc
 
+from fairness.errors import PluginError
 from federation import wire
 from federation.chunks import Assembler, in_chunks
-from federation.errors import RunError
+from federation.errors import FairsumError, RunError
 from federation.identity import Identity
 from federation.observer import Observer
 from federation.proposal import Proposal
@@ -67,14 +69,9 @@ def _converse(site: Site, channel: grpc.Channel, observer: Observer) -> str:
             try:
                 whole = assembler.add(data)
                 reply = None if whole is None else site.receive(whole)
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - raised again, without its data
                 say_goodbye(site.refusal(error))
-                if isinstance(error, ProtocolError):
-                    raise RunError(
-                        f"This site refused the coordinator: {error}. Nothing more was sent. "
-                        "Talk to the coordinator's operator before you run it again."
-                    ) from error
-                raise
+                raise _for_the_log(error) from None
             if site.log.sealed:
                 say_goodbye(reply)
             elif reply is not None:
@@ -85,3 +82,20 @@ def _converse(site: Site, channel: grpc.Channel, observer: Observer) -> str:
         observer.ready(False)
         outbox.put(None)
     return "it closed the connection."
+
+
+def _for_the_log(error: Exception) -> Exception:
+    """A service's output often goes to a log collector, and torch's errors can quote rows."""
+    if isinstance(error, FairsumError | OSError | PluginError):
+        return error
+    if isinstance(error, ProtocolError):
+        return RunError(
+            f"This site refused the coordinator: {error}. Nothing more was sent. "
+            "Talk to the coordinator's operator before you run it again."
+        )
+    frames = traceback.extract_tb(error.__traceback__)
+    return RunError(
+        f"This site's step failed with {type(error).__name__}. Its text may quote data, and is "
+        "left out: `fairsum simulate` with the same plan and file shows it. It came through:"
+        + "".join(f"\n  {frame.filename}, line {frame.lineno}" for frame in frames)
+    )

@@ -127,6 +127,7 @@ class Checkup:
         home, proposal, files = self._home, self._proposal, self._candidate
         if files is not None:
             self._loaded = home.load_data(proposal, files.data, files.test, self._observer)
+            home.check_unchanged(proposal, self._loaded)
         elif home.has_approved(proposal):
             self._loaded = home.pinned_data(*home.approved(proposal))
         else:

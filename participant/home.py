@@ -166,17 +166,21 @@ class Home:
         )
         with self.holding(proposal.digest) as folder, locked(self.ledger.folder, _LEDGER_PATIENCE):
             self.check(proposal, loaded, dataset)
-            earlier = approvals.get(approval.proposal)
-            # Two sums that differ only in this site's rows would show those rows.
-            if folder.answered() and not (earlier and earlier.data_digest == approval.data_digest):
-                raise InputError(
-                    "This run has begun with other data, and a site's data cannot change during "
-                    "a run. Use the first files, or ask for a new proposal."
-                )
+            self.check_unchanged(proposal, loaded)
             self._charge(proposal, folder, dataset)
             folder.open_for(proposal)
             make_folder(self._approvals)
             documents.save(self._approvals / f"{folder.path.name}.json", approval)
+
+    def check_unchanged(self, proposal: Proposal, loaded: SiteData) -> None:
+        """Two sums that differ only in this site's rows would show those rows."""
+        earlier = self._all_approvals().get(proposal.digest.hex())
+        begun = self.run_folder(proposal.digest).answered()
+        if begun and not (earlier and earlier.data_digest == data_digest(loaded)):
+            raise InputError(
+                "This run has begun with other data, and a site's data cannot change during "
+                "a run. Use the first files, or ask for a new proposal."
+            )
 
     def _charge(self, proposal: Proposal, folder: SiteFolder, dataset: str) -> None:
         if folder.account.path.exists() or folder.answered():

@@ -4,7 +4,7 @@ import ipaddress
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from federation.addresses import Address, as_ip, check_host
 from federation.errors import InputError
@@ -28,7 +28,7 @@ class Proxy:
 
     @property
     def credentials(self) -> bytes:
-        return unquote(self.login).encode()
+        return unquote_to_bytes(self.login)
 
     def __str__(self) -> str:
         return f"the proxy {self.address} (from {self.variable})"

@@ -33,7 +33,7 @@ def resolve(address: Address) -> str:
         )
         raise RunError(f"The name {host} does not resolve. {advice}") from error
     numbers = ", ".join(dict.fromkeys(str(each[4][0]) for each in found))
-    return f"{str(proxy).capitalize() if proxy else host} is at {numbers}."
+    return f"{host}{', the proxy,' if proxy else ''} is at {numbers}."
 
 
 def connect(address: Address) -> str:

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Protocol
@@ -29,6 +30,8 @@ def stored_cell(value: object) -> str:
     """A number has no exponent, so that it matches a code. NaN is a missing value."""
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else StoredNumber(np.format_float_positional(value, trim="-"))
+    if isinstance(value, Decimal):  # as a float, long identifiers would merge
+        return StoredNumber(format(value, "f"))
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return "" if value is None else str(value)

@@ -1,6 +1,7 @@
 """Finding a plug-in among the installed packages' entry points, and checking its options."""
 
 import inspect
+import json
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,11 +10,11 @@ from functools import partial
 from importlib import metadata
 from typing import Any, get_type_hints
 
-from pydantic import create_model
+from pydantic import BaseModel, create_model
 
 from fairness.errors import PluginError
 from fairness.plugins.pins import Pin, Role
-from fairness.settings import Settings
+from fairness.settings import Settings, suggestion
 
 
 @contextmanager
@@ -42,8 +43,25 @@ class Installed:
     def __str__(self) -> str:
         return f"{self.package} {self.version}"
 
-    def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def option_names(self) -> set[str]:
+        return set(self._table().model_fields)
+
+    def options(self, given: Mapping[str, Any]) -> BaseModel:
         """The factory's keyword-only parameters, with its defaults. Raises `ValidationError`."""
+        table = self._table()
+        for key in given:
+            if key not in table.model_fields:
+                advice = (
+                    suggestion(key, table.model_fields) if table.model_fields else "It has none."
+                )
+                raise PluginError(f"unknown key {key!r}. {advice}".removesuffix("."))
+        # As JSON, in which a list is also a tuple.
+        return table.model_validate_json(json.dumps(given, default=str))
+
+    def factory(self, pin: Pin) -> Callable[..., Any]:
+        return partial(self.entry.load(), **dict(self.options(pin.options)))
+
+    def _table(self) -> type[BaseModel]:
         with blaming(self.entry.name):
             factory = self.entry.load()
             function = factory.__init__ if inspect.isclass(factory) else factory
@@ -53,11 +71,10 @@ class Installed:
                 for name, each in inspect.signature(function).parameters.items()
                 if each.kind is each.KEYWORD_ONLY
             }
-            table = create_model("Options", __base__=Settings, **fields)
-        return table.model_validate(dict(given)).model_dump(mode="json", exclude_none=True)
-
-    def factory(self, pin: Pin) -> Callable[..., Any]:
-        return partial(self.entry.load(), **pin.options)
+            table: type[BaseModel] = create_model(
+                "Options", __config__=Settings.model_config, **fields
+            )
+        return table
 
 
 def names(role: Role) -> list[str]:

@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from fairness.architectures import initial_parameters
 from fairness.computation import Population, Query
+from fairness.errors import PluginError
 from fairness.learner import Learner
 from fairness.plugins.method import PluginMethod, PluginSettings
+from fairness.plugins.model import first_parameters
 from fairness.problem import Model, Problem, Rows
 from fairness.site_data import SiteData
 
@@ -12,20 +15,31 @@ _ROWS = 3
 
 
 def _made_up(problem: Problem) -> tuple[Rows, Model]:
-    places = np.arange(_ROWS)
-    inputs = np.zeros((_ROWS, problem.inputs), np.float32)
+    places, rng = np.arange(_ROWS), np.random.default_rng(0)
+    inputs = rng.integers(2, size=(_ROWS, problem.inputs)).astype(np.float32)
+    inputs[:, : problem.numeric] = rng.standard_normal((_ROWS, problem.numeric))
     rows = Rows(inputs, places % problem.classes, places % problem.groups, 0 * places)
     scaler = np.zeros(problem.numeric, np.float32), np.ones(problem.numeric, np.float32)
-    return rows, Model(np.zeros(problem.parameters, np.float32), *scaler)
+    first = (
+        first_parameters(problem, 0) if problem.plugin else initial_parameters(problem.layers, rng)
+    )
+    return rows, Model(first, *scaler)
 
 
 def try_model(problem: Problem, *, private: bool) -> None:
     rows, model = _made_up(problem)
-    Learner(problem, rows.inputs).gradient(model, None, rows.labels, np.ones(_ROWS))
+    learner = Learner(problem, rows.inputs)
+    learner.gradient(model, None, rows.labels, np.ones(_ROWS))
     if private:
         from fairness.private.clipping import ClippingLearner
 
         ClippingLearner(problem, rows.inputs)
+    fewer = Learner(problem, rows.inputs[:-1]).probabilities(model)
+    if not np.allclose(learner.probabilities(model)[:-1], fewer, atol=1e-4):
+        raise PluginError(
+            "the model's output for a record is not finite, is random, or depends on the other "
+            "records. Use GroupNorm or LayerNorm in place of BatchNorm"
+        )
 
 
 def try_method(settings: PluginSettings, problem: Problem) -> None:

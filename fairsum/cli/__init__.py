@@ -64,7 +64,7 @@ def run(arguments: Sequence[str] | None = None) -> None:
     except FairsumError as error:
         _fail(str(error), error.exit_code)
     except PluginError as error:
-        _fail(f"A plug-in broke its contract: {error}.", 1)
+        _fail(f"Cannot go on: {error}.", 1)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             _fail(

@@ -89,16 +89,19 @@ def sweep(
     device: Device = "cpu",
 ) -> None:
     """Simulate a grid of plans, and show the frontier of fairness, accuracy and privacy."""
+    from fairsum.splits import Split
     from fairsum.sweep import sweep as run_sweep
     from fairsum.sweep.grid import read_grid
-    from fairsum.sweep.jobs import Inputs
+    from fairsum.sweep.jobs import DataFile, Inputs
     from fairsum.sweep.workers import on_a_cluster, on_this_machine
 
     if scheduler and workers:
         raise InputError("Give --workers or --scheduler, not both.")
     grid = read_grid(plan_file, [*(settings or []), *([f"seed={seeds}"] if seeds else [])])
     runner = partial(on_a_cluster, scheduler) if scheduler else partial(on_this_machine, workers)
-    run_sweep(grid, Inputs(data, test, sites, split, device), out, runner, fairness)
+    how = None if split is None else Split.parse(split)
+    files, tested = list(map(DataFile.read, data)), DataFile.read(test) if test else None
+    run_sweep(grid, Inputs(files, tested, sites, how, device), out, runner, fairness)
 
 
 def predict(

@@ -1,11 +1,15 @@
 """`fairsum sweep`: simulate each plan of a grid that its folder does not hold yet."""
 
-from collections.abc import Sequence
+import functools
+import importlib.util
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from fairness.plugins import installed
+from fairness.plugins.pins import Role
+from fairsum import __version__
 from fairsum.runs import open_run
-from fairsum.splits import Split
 from fairsum.sweep import frontier
 from fairsum.sweep.folder import SweepFolder, opened
 from fairsum.sweep.frontier import Result
@@ -20,10 +24,22 @@ from secagg.framing import digest
 _NAME_BYTES = 8
 
 
-def _job(cell: Cell, inputs_digest: bytes) -> Job:
-    plan = cell.loaded.plan.model_dump_json(exclude_none=True)
-    name = digest("sweep-run", plan, inputs_digest)[:_NAME_BYTES].hex()
-    return Job(name, plan, cell.loaded.model_file)
+def _source_digest(role: Role, name: str) -> bytes:
+    """Of a plug-in's package, whose author edits it more often than its version."""
+    spec = importlib.util.find_spec(installed.find(role, name).entry.module.partition(".")[0])
+    assert spec is not None  # the plan was tried with it
+    folders = spec.submodule_search_locations or ()
+    files = [path for each in folders for path in sorted(Path(each).rglob("*.py"))]
+    return digest("plug-in", *(path.read_bytes() for path in files or [Path(spec.origin or "")]))
+
+
+def _jobs(grid: Grid, inputs: Inputs) -> Iterator[Job]:
+    data, source_digest = inputs.digest, functools.cache(_source_digest)
+    for loaded in (cell.loaded for cell in grid.cells):
+        plan = loaded.plan.model_dump_json(exclude_none=True)
+        code = [source_digest(role, name) for role, (name, _) in loaded.plan.plugins.items()]
+        name = digest("sweep-run", __version__, plan, data, *code)[:_NAME_BYTES].hex()
+        yield Job(name, plan, loaded.model_file)
 
 
 def _run(
@@ -60,10 +76,9 @@ def _result(grid: Grid, cell: Cell, path: Path) -> Result:
 
 
 def sweep(grid: Grid, inputs: Inputs, out: Path, runner: Runner, fairness: str | None) -> None:
-    fairness, inputs_digest = frontier.fairness_figure(grid, fairness), inputs.digest()
-    if inputs.split is not None:
-        Split.parse(inputs.split)
-    jobs = [_job(cell, inputs_digest) for cell in grid.cells]
+    fairness, jobs = frontier.fairness_figure(grid, fairness), list(_jobs(grid, inputs))
+    if repeats := len(jobs) - len({job.name for job in jobs}):
+        remark(f"Warning: {repeats} of the grid's plans equal another one, and share its run.")
     with opened(out) as folder:
         due = {job.name: job for job in jobs if not folder.run(job.name).is_dir()}
         remark(f"Runs to do: {len(due)} of {len(jobs)}.")

@@ -17,7 +17,7 @@ from federation.errors import InputError
 from federation.plan import parse_toml
 
 MOST_RUNS = 10_000
-_LEFT_OUT = "none"
+_NONE = "none"
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|.""", re.DOTALL)
 
 
@@ -40,8 +40,6 @@ class Grid:
 
 @dataclass(frozen=True)
 class _Axis:
-    """A value of None leaves the key out."""
-
     path: tuple[str, ...]
     values: list[Any]
 
@@ -71,12 +69,12 @@ def _value(text: str) -> Any:
         return [_value(item) for item in _items(text[1:-1])]
     with suppress(ValueError):
         return float(text)  # such as .5
-    return None if text.lower() == _LEFT_OUT else text
+    return _NONE if text.lower() == _NONE else text
 
 
 def _shown(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return _LEFT_OUT if value is None else value
+    if isinstance(value, str):
+        return value
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
@@ -95,6 +93,7 @@ def _axis(option: str) -> _Axis:
 
 
 def _with(written: dict[str, Any], chosen: Sequence[tuple[_Axis, Any]]) -> dict[str, Any]:
+    """A value of None leaves its key out."""
     document = copy.deepcopy(written)
     for axis, value in sorted(chosen, key=lambda pair: len(pair[0].path)):
         table = document
@@ -106,12 +105,24 @@ def _with(written: dict[str, Any], chosen: Sequence[tuple[_Axis, Any]]) -> dict[
             table.pop(axis.path[-1], None)
         else:
             table[axis.path[-1]] = copy.deepcopy(value)
-    privacy = document.get("privacy")
-    if isinstance(privacy, dict) and (("privacy", "epsilon"), None) in [
-        (axis.path, value) for axis, value in chosen
-    ]:
+    if any(axis.key == "privacy.epsilon" and value is None for axis, value in chosen):
         del document["privacy"]
     return document
+
+
+def _plan(plan_file: Path, written: dict[str, Any], chosen: list[tuple[_Axis, Any]]) -> LoadedPlan:
+    """`none` is that word for a key that takes it, as `smoothing` does. Elsewhere it is no key."""
+    changes = "".join(f", {axis.key}={_shown(value)}" for axis, value in chosen)
+    readings = [[(a, v), (a, None)] if v == _NONE else [(a, v)] for a, v in chosen]
+    *wordier, plainest = itertools.product(*readings)
+
+    def read(values: Sequence[tuple[_Axis, Any]]) -> LoadedPlan:
+        return plan_of(_with(written, values), f"the plan {plan_file}{changes}", plan_file.parent)
+
+    for values in wordier:
+        with suppress(InputError):
+            return read(values)
+    return read(plainest)
 
 
 def read_grid(plan_file: Path, options: Sequence[str]) -> Grid:
@@ -125,7 +136,6 @@ def read_grid(plan_file: Path, options: Sequence[str]) -> Grid:
     cells = []
     for values in itertools.product(*(axis.values for axis in axes)):
         chosen = list(zip(axes, values, strict=True))
-        changes = "".join(f", {axis.key}={_shown(value)}" for axis, value in chosen)
-        loaded = plan_of(_with(written, chosen), f"the plan {plan_file}{changes}", plan_file.parent)
+        loaded = _plan(plan_file, written, chosen)
         cells.append(Cell(tuple(_shown(v) for axis, v in chosen if axis.key != "seed"), loaded))
     return Grid([key for key in keys if key != "seed"], cells)

@@ -2,16 +2,19 @@
 
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
+from fairness.site_data import SiteData
 from fairsum import __version__, simulation
 from fairsum.report import write_report
 from fairsum.runs import open_run
 from fairsum.splits import Split
 from federation.documents import validate
-from federation.errors import FairsumError, InputError
+from federation.errors import FairsumError, InputError, RunError
 from federation.observer import Observer
 from federation.plan import Plan
 from federation.plugins import require_plugins
@@ -19,26 +22,33 @@ from secagg.framing import digest
 
 
 @dataclass(frozen=True)
+class DataFile:
+    """Read once, so that every run has the data that its name was made from."""
+
+    path: Path
+    content: bytes = field(repr=False)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(path, path.read_bytes())
+
+
+@dataclass(frozen=True)
 class Inputs:
     """What all runs of a sweep share."""
 
-    data: Sequence[Path]
-    test: Path | None
+    data: Sequence[DataFile]
+    test: DataFile | None
     sites: int | None
-    split: str | None
+    split: Split | None
     device: str
 
-    def contents(self) -> dict[Path, bytes]:
-        files = [*self.data, *filter(None, [self.test])]
-        if missing := [path for path in files if not path.is_file()]:
-            raise InputError(f"{missing[0]} is not a file. A sweep reads its data for each run.")
-        return {path: path.read_bytes() for path in files}
-
+    @property
     def digest(self) -> bytes:
-        contents = self.contents()
-        test = contents[self.test] if self.test else b""
-        parts = (contents[path] for path in self.data)
-        return digest("sweep-inputs", self.sites or 0, self.split or "iid", test, *parts)
+        test, data = self.test.content if self.test else b"", (each.content for each in self.data)
+        return digest(
+            "sweep-inputs", self.sites or 0, repr(self.split or Split("iid")), test, *data
+        )
 
 
 @dataclass(frozen=True)
@@ -59,49 +69,54 @@ class Outcome(Observer):
     files: dict[str, bytes] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     error: FairsumError | None = None
+    originals: dict[str, str] = field(default_factory=dict)  # by the path of their copy
+
+    def reworded(self, text: str) -> str:
+        for copy, original in self.originals.items():
+            text = text.replace(copy, original)
+        return text
 
     def notice(self, text: str) -> None:
-        self.notices.append(text)
+        self.notices.append(self.reworded(text))
 
 
-def _simulate(job: Job, inputs: Inputs, folder: Path, observer: Observer) -> None:
+def _load(plan: Plan, inputs: Inputs, outcome: Outcome) -> list[SiteData]:
+    """The readers take files. Messages name the user's own, and not these copies."""
+    with tempfile.TemporaryDirectory(prefix="fairsum-") as scratch:
+
+        def copy(file: DataFile, number: int) -> Path:
+            path = Path(scratch, f"{number}-{file.path.name}")
+            path.write_bytes(file.content)
+            outcome.originals[str(path)] = str(file.path)
+            return path
+
+        data = [copy(file, number) for number, file in enumerate(inputs.data, 1)]
+        test = copy(inputs.test, 0) if inputs.test else None
+        return simulation.load_sites(
+            plan, data, test, inputs.sites, inputs.split, outcome, inputs.device
+        )
+
+
+def _simulate(job: Job, inputs: Inputs, outcome: Outcome) -> dict[str, bytes]:
     if job.version != __version__:
         raise InputError(f"A worker has Fairsum {__version__}. Install {job.version} on all.")
     plan = validate(Plan, json.loads(job.plan), "the plan")
     require_plugins(plan, "the plan on a worker")
-    split = None if inputs.split is None else Split.parse(inputs.split)
-    sites = simulation.load_sites(
-        plan, inputs.data, inputs.test, inputs.sites, split, observer, inputs.device
-    )
-    simulation.simulate(plan, sites, folder, observer, job.model_file)
-    run = open_run(folder)
-    write_report([run], run.folder.report_file)
+    sites = _load(plan, inputs, outcome)
+    with tempfile.TemporaryDirectory(prefix="fairsum-") as scratch:
+        simulation.simulate(plan, sites, folder := Path(scratch), outcome, job.model_file)
+        run = open_run(folder)
+        write_report([run], run.folder.report_file)
+        files = (path for path in folder.rglob("[!.]*") if path.is_file())
+        return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def work(job: Job, inputs: Inputs) -> Outcome:
     outcome = Outcome(job.name)
-    with tempfile.TemporaryDirectory(prefix="fairsum-") as scratch:
-        try:
-            _simulate(job, inputs, Path(scratch), outcome)
-        except FairsumError as error:
-            outcome.error = error
-        else:
-            files = (path for path in Path(scratch).rglob("[!.]*") if path.is_file())
-            outcome.files = {str(path.relative_to(scratch)): path.read_bytes() for path in files}
-    return outcome
-
-
-def work_on_copies(job: Job, inputs: Inputs, contents: Mapping[str, bytes]) -> Outcome:
-    """On a machine that lacks the data files. `contents` has them by their paths."""
-    with tempfile.TemporaryDirectory(prefix="fairsum-") as scratch:
-        copies = {}
-        for number, (path, content) in enumerate(contents.items()):
-            copies[Path(path)] = Path(scratch, f"{number}-{Path(path).name}")
-            copies[Path(path)].write_bytes(content)
-        data, test = [copies[path] for path in inputs.data], inputs.test and copies[inputs.test]
-        outcome = work(job, replace(inputs, data=data, test=test))
-    for original, copy in copies.items():
-        outcome.notices = [text.replace(str(copy), str(original)) for text in outcome.notices]
-        if error := outcome.error:
-            outcome.error = type(error)(str(error).replace(str(copy), str(original)))
+    try:
+        outcome.files = _simulate(job, inputs, outcome)
+    except FairsumError as error:
+        outcome.error = type(error)(outcome.reworded(str(error)))
+    except Exception:  # noqa: BLE001 - as from a plug-in. It is shown whole, and the others go on
+        outcome.error = RunError(traceback.format_exc().rstrip())
     return outcome

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 
-from fairsum.sweep.jobs import Inputs, Job, Outcome, work, work_on_copies
+from fairsum.sweep.jobs import Inputs, Job, Outcome, work
 from fairsum.terminal import remark
 from federation.errors import InputError, RunError
 
@@ -69,11 +69,8 @@ def on_a_cluster(scheduler: str, jobs: Sequence[Job], inputs: Inputs) -> Outcome
         if not client.nthreads():
             remark(f"Waiting for a worker. Start one with `dask worker {scheduler}`.")
             client.wait_for_workers(1)
-        files = {str(path): content for path, content in inputs.contents().items()}
-        (contents,) = client.scatter([files], broadcast=True, hash=False)
-        submitted = (
-            client.submit(work_on_copies, job, inputs, contents, pure=False) for job in jobs
-        )
+        (shared,) = client.scatter([inputs], broadcast=True, hash=False)
+        submitted = (client.submit(work, job, shared, pure=False) for job in jobs)
         for future in distributed.as_completed(submitted, loop=client.loop):
             try:
                 outcome = future.result()

@@ -41,8 +41,6 @@ def _column(values: Any) -> Column:
         return Column([""][: len(values)], np.zeros(len(values), np.int32))
     encoded = values.combine_chunks().dictionary_encode(null_encoding="encode")
     distinct = encoded.dictionary
-    if pyarrow.types.is_decimal(distinct.type):
-        distinct = distinct.cast(pyarrow.float64())
     # As numpy's own floats, a float32 keeps the digits that were written.
     floating = pyarrow.types.is_floating(distinct.type)
     cells = distinct.to_numpy(zero_copy_only=False) if floating else distinct.to_pylist()

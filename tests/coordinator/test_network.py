@@ -214,4 +214,5 @@ def test_no_source_forks_since_a_forked_child_would_inherit_open_channels():
     sources = [file.read_text() for name in packages for file in (root / name).rglob("*.py")]
     assert any("subprocess.Popen" in text for text in sources)
     forking = re.compile(r"os\.fork|multiprocessing|ProcessPoolExecutor|preexec_fn")
-    assert not [text for text in sources if forking.search(text)]
+    spawning = 'multiprocessing.get_context("spawn")'
+    assert not [text for text in sources if forking.search(text) and spawning not in text]

@@ -2,12 +2,17 @@ import gc
 import io
 import json
 import tomllib
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fairsum as api
+from fairsum.frames import Frame
+from federation.observer import Observer
+from federation.plan import Plan
+from participant.encoding import read_rows
 from tests.support import study
 
 
@@ -109,3 +114,11 @@ def test_faults_are_exceptions_that_name_their_cause(plan, table, tmp_path):
     (run.path / "model.safetensors").write_bytes(model_of(run)[:-1] + b"\x01")
     with pytest.raises(api.VerificationError):
         api.load_run(run.path)
+
+
+def test_long_decimal_identifiers_stay_apart(plan, table, tmp_path):
+    plan["data"]["id"], plan["privacy"] = "person", {"epsilon": 1.0, "delta": 1e-5}
+    table["person"] = [Decimal(10**18 + n) for n in range(len(table))]
+    table.to_parquet(tmp_path / "rows.parquet")
+    for source in (Frame(table, "rows"), tmp_path / "rows.parquet"):
+        assert len(read_rows(source, Plan.model_validate(plan), Observer())) == len(table)

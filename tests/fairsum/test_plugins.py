@@ -171,12 +171,26 @@ def plain(twist):
     return plan_with(method=f'name = "plain"\ntwist = "{twist}"')
 
 
+def test_an_agent_logs_where_a_plug_in_failed_and_none_of_its_rows(fairsum, installed, tmp_path):
+    with Deployment(fairsum, tmp_path, stack("fussy")) as real:
+        real.approve_all()
+        coordinator, others = real.coordinator_thread(), [real.site_thread(n) for n in (1, 2)]
+        outcome = fairsum("participant", "run", real.homes[0])
+        assert all(each.exception(60) for each in others)
+        fairsum("coordinator", "abort", real.run)
+        coordinator.result(60)
+    assert (outcome.code, "failed with ValueError" in outcome.err) == (1, True)
+    assert ("plugins.py, line" in outcome.err, "too many" in outcome.err) == (True, False)
+
+
 MISTAKES = [
     (plan_with('kind = "gatd"'), "Did you mean 'gated'?"),
     (plan_with('kind = "gated"\nwidht = 3'), "Did you mean 'width'?"),
     (plan_with('kind = "gated"\nwidth = "3"'), "width: should be a valid integer"),
     (plan_with('kind = "broken"'), "raised AttributeError"),
     (stack("batch norm"), "the buffer '1.running_mean'"),
+    (stack("stateless norm"), "depends on the other records"),
+    (plan_with(method='name = "clash"'), "reads the key learning_rate itself"),
     (stack("frozen"), "'1.weight' is frozen"),
     (stack("misfit"), "cannot be multiplied"),
     (stack("one logit"), "a logit for each of 2 classes"),

@@ -5,12 +5,13 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from fairsum.sweep import frontier, grid
 from fairsum.sweep.jobs import work
-from tests.support import study
+from tests.support import plugins, study
 from tests.support.deployment import free_port, wait_until
 
 
@@ -146,6 +147,39 @@ def test_a_bad_grid_is_explained_before_anything_runs(sweep, tmp_path, options, 
 
 def test_a_folder_with_other_files_is_left_alone(sweep):
     assert "is not empty" in sweep(out=".").err
+
+
+def test_none_is_a_value_where_a_key_has_it_and_otherwise_leaves_the_key_out(files):
+    files[0].write_text(
+        study.PLAN.replace('"fedminmax"\ngroups = ["sex"]', '"wfds"\nattribute = "sex"')
+    )
+    (cell,) = grid.read_grid(files[0], ["method.smoothing=none", "evaluation.every=none"]).cells
+    assert (cell.loaded.plan.method.smoothing, cell.loaded.plan.evaluation.every) == ("none", None)
+
+
+def test_every_run_has_the_data_of_the_sweep_s_start(sweep, files, tmp_path, monkeypatch):
+    def runner(workers, jobs, inputs):
+        for job in jobs:
+            yield work(job, inputs)
+            files[1].write_text("changed")
+
+    monkeypatch.setattr("fairsum.sweep.workers.on_this_machine", runner)
+    assert sweep("--seeds", "0,1").code == 0
+    assert f"Cannot use {files[1]}:" in sweep("--seeds", "0,1").err
+
+
+def test_a_plug_in_that_was_edited_runs_again_and_its_error_spares_the_others(
+    sweep, in_this_process, tmp_path, monkeypatch
+):
+    entries = {"fairsum.models": {"edited": "edited_model:stack"}}
+    plugins.install(tmp_path / "lib", {"name": "edited", "version": "1", "entry-points": entries})
+    (source := tmp_path / "lib" / "edited_model.py").write_text(Path(plugins.__file__).read_text())
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    options = "--set", 'model={kind="edited",twist="fussy"},{kind="edited"}'
+    assert "ValueError: too many" in sweep(*options).err
+    assert "Runs to do: 1 of 2" in sweep(*options).err
+    source.write_text(source.read_text() + "# edited\n")
+    assert "Runs to do: 2 of 2" in sweep(*options).err
 
 
 def test_values_are_toml_or_bare_words(files):

@@ -2,10 +2,12 @@
 
 import json
 import stat
+from datetime import UTC, datetime
 
 import pytest
 
 from fairsum.runs import open_run
+from federation.cards import Card
 from federation.proposal import load_proposal
 from tests.support import study
 from tests.support.deployment import Deployment, wait_until
@@ -107,7 +109,7 @@ def test_a_study_under_way_outlives_everyone_s_renewal_and_new_ones_need_the_new
 
     first = real.proposal
     for home in (real.hub, *real.homes):
-        (home / "tls.key").unlink()
+        (home / "tls.key").rename(home / "tls-1.key").write_text("no longer a key")
     real.proposal_file, real.run = real.folder / "second.json", real.folder / "second"
     real.propose(real.proposal_file)
     real.proposal = load_proposal(real.proposal_file)
@@ -126,3 +128,17 @@ def test_a_certificate_that_ends_soon_is_announced_to_all(real):
     assert check(real, site=1)["certificates"]["verdict"] == "warning"
     assert "'site b' expires on" in real.propose(soon := real.folder / "soon.json").err
     assert "'site b' expires on" in real.approve(0, soon).out
+
+
+def test_a_run_whose_certificate_has_expired_can_still_be_aborted(real, monkeypatch):
+    real.approve(0)
+    assert "a site's copy" in real.fairsum("coordinator", "abort", real.site_run(0)).err
+    process = real.start_coordinator()
+    wait_until(lambda: (real.run / "status.json").exists())
+    process.terminate()
+    process.wait()
+    monkeypatch.setattr(Card, "expires", datetime(2000, 1, 1, tzinfo=UTC))
+    assert "is valid from" in failures(check(real))["certificates"]
+    real.fairsum("coordinator", "abort", real.run)
+    real.fairsum("coordinator", "run", real.hub, real.proposal_file, "--out", real.run)
+    assert open_run(real.run).status == "stopped"

@@ -33,12 +33,20 @@ PROJECT = {
     "version": "1",
     "entry-points": {
         "fairsum.models": {"stack": f"{__name__}:stack", "broken": f"{__name__}:missing"},
-        "fairsum.methods": {"plain": f"{__name__}:Plain"},
+        "fairsum.methods": {"clash": f"{__name__}:Clash", "plain": f"{__name__}:Plain"},
     },
 }
 
 
-def stack(shape, classes, *, twist: str = ""):
+class Fussy(nn.Module):
+    def forward(self, inputs):
+        if len(inputs) > 50:
+            raise ValueError(f"too many: {inputs.tolist()}")
+        return inputs
+
+
+def stack(shape, classes, *, twist: str = "", widths: tuple[int, ...] = (4,)):
+    assert widths == (4,)
     shared = nn.Linear(4, 4)
     middle = {
         "": [nn.ReLU()],
@@ -52,6 +60,7 @@ def stack(shape, classes, *, twist: str = ""):
         "sequence": [nn.Unflatten(1, (2, 2)), nn.Linear(2, 2), nn.Flatten()],
         "misfit": [nn.Linear(5, 4)],
         "one logit": [],
+        "fussy": [Fussy()],
     }[twist]
     return nn.Sequential(
         nn.Linear(shape[0], 4), *middle, nn.Linear(4, 1 if twist == "one logit" else classes)
@@ -74,3 +83,8 @@ class Plain(Method):
     def statistics(self, batch, shared):
         extra = {"labels": batch.labels} if self.twist == "undeclared" else {}
         return {"seen": torch.tensor(len(batch.labels)), **extra}
+
+
+class Clash(Plain):
+    def __init__(self, groups, classes, *, learning_rate: float = 0.5):
+        super().__init__(groups, classes)
