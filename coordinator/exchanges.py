@@ -18,9 +18,11 @@ from coordinator.training import NeedsMoreSitesError
 from federation import attestation, wire
 from federation.generated import wire_pb2 as pb
 from federation.log_records import Attestation, Epoch, Interruption, SignedSum
+from federation.queries import read_query
 from federation.schedule import Stage
 from secagg import shamir
 from secagg.errors import ProtocolError
+from secagg.framing import Buffer
 from secagg.handshake import KEY_BYTES, NONCE_BYTES, KeyOffer, check_public_key
 from secagg.sharing import SEALED_BYTES, Dealer, Occasion, is_consent
 from secagg.summation import Summation
@@ -42,12 +44,13 @@ class Attendance:
 class Ask:
     """`take` checks a reply of the `kind` before it uses it, and returns what is kept of it.
 
-    A reply that is not `current` is from an abandoned or finished exchange, and is dropped. A site
-    that reconnects with the keys of `epoch` can be asked again.
+    A contribution comes as a pair with its vector. A reply that is not `current` is from an
+    abandoned or finished exchange, and is dropped. A site that reconnects with the keys of `epoch`
+    can be asked again.
     """
 
     kind: str
-    messages: Mapping[int, bytes]
+    messages: Mapping[int, Buffer]
     current: Callable[[Any], bool]
     take: Callable[[int, Any], Any]
     epoch: bytes | None = None
@@ -63,6 +66,11 @@ def _message(**body: Any) -> bytes:
 
 def _to_each(sites: Iterable[int], **body: Any) -> dict[int, bytes]:
     return dict.fromkeys(sites, _message(**body))
+
+
+def _digest_of(broadcast: Buffer) -> bytes:
+    message, query = wire.from_coordinator(broadcast)
+    return wire.broadcast_digest(message.broadcast, read_query(query).digest)
 
 
 def epoch(run: Run, attendance: Attendance, attempt: int) -> Exchange[bool]:
@@ -118,15 +126,14 @@ class _Sum:
         self._dealers_digest = b""
         self._relayed: dict[int, pb.Contribution] = {}
 
-    def _broadcast(self) -> pb.Broadcast:
+    def _broadcast(self) -> Buffer:
         run, attendance = self._run, self._attendance
         known = (attendance.log_lengths[site] for site in attendance.members)
         log = run.excerpt(min(known, default=self._log_length))
-        return pb.Broadcast(
-            **self._of, query=run.query(), log_head=self._head, log=log, relayed=run.relayed
-        )
+        broadcast = pb.Broadcast(**self._of, log_head=self._head, log=log, relayed=run.relayed)
+        return wire.broadcast_message(broadcast, run.query())
 
-    def _ask(self, kind: str, messages: Mapping[int, bytes], take: Callable[..., Any]) -> Ask:
+    def _ask(self, kind: str, messages: Mapping[int, Buffer], take: Callable[..., Any]) -> Ask:
         keys, self._keys = self._keys, None
         return Ask(kind, messages, self._is_current, take, self._of["epoch"], keys)
 
@@ -135,9 +142,10 @@ class _Sum:
             raise ProtocolError("it answered a query that was not asked")
         return (reply.epoch, reply.counter) == tuple(self._of.values())
 
-    def _add(self, site: int, contribution: pb.Contribution) -> Attestation | None:
-        run, step, masked, attested = self._run, self._step, contribution.masked, None
+    def _add(self, site: int, reply: tuple[pb.Contribution, Buffer]) -> Attestation | None:
+        (contribution, masked), run, step, attested = reply, self._run, self._step, None
         if step.is_signed:
+            contribution.masked = bytes(masked)  # it is kept, as evidence or to be relayed
             if contribution.log_head != self._head:
                 raise ProtocolError("it signed another log than it was sent")
             attested = attestation.check_contribution(
@@ -148,7 +156,7 @@ class _Sum:
         if step.is_relayed:
             self._relayed[site] = contribution
         elif step.is_signed:
-            run.folder.evidence.keep(step.round, site, contribution.salt, masked)
+            run.folder.evidence.keep(step.round, site, contribution.salt, contribution.masked)
         return attested
 
     def _finish(self, attested: dict[int, Attestation | None], unmasking: Unmasking | None) -> None:
@@ -167,14 +175,13 @@ class _Sum:
         run.finish_step(aggregate, signed, cohort, relayed)
 
     def in_a_fixed_cohort(self) -> Exchange[None]:
-        messages = _to_each(self._attendance.members, broadcast=self._broadcast())
+        messages = dict.fromkeys(self._attendance.members, self._broadcast())
         self._finish((yield self._ask("contribution", messages, self._add)), None)
 
     def with_dropouts(self) -> Exchange[bool]:
         """Returns False if the sum must wait for more sites."""
         broadcast, cohort, members = self._broadcast(), self._cohort, set(self._attendance.members)
-        digest = wire.broadcast_digest(broadcast, wire.query_digest(broadcast.query))
-        occasion = Occasion(self._of["epoch"], self._of["counter"], digest)
+        occasion = Occasion(self._of["epoch"], self._of["counter"], _digest_of(broadcast))
 
         def take_dealing(site: int, dealing: pb.Dealing) -> pb.Dealing | None:
             if dealing.abstains and self._run.proposal.noise:
@@ -185,7 +192,7 @@ class _Sum:
                 raise ProtocolError("its dealing lacks a commitment, or shares for some site")
             return dealing
 
-        replies = yield self._ask("dealing", _to_each(members, broadcast=broadcast), take_dealing)
+        replies = yield self._ask("dealing", dict.fromkeys(members, broadcast), take_dealing)
         del broadcast
         dealings = {site: dealing for site, dealing in replies.items() if dealing is not None}
         if len(dealings) < cohort.needed:

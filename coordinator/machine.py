@@ -22,6 +22,7 @@ from federation.generated import wire_pb2 as pb
 from federation.log_records import Cause, Interruption, Seal
 from federation.observer import Observer
 from secagg.errors import MasksDidNotCancelError, ProtocolError
+from secagg.framing import Buffer
 
 _REPLIES = ("nonce", "key_offer", "contribution", "dealing", "consent", "shares")
 
@@ -31,7 +32,7 @@ class Delivery:
     """Send `data` to a site, if there is any; then end its stream if `closes`."""
 
     site: int
-    data: bytes | None
+    data: Buffer | None
     closes: bool = False
 
 
@@ -96,9 +97,9 @@ class Coordinator:
         self.run.stop("the coordinator's operator aborted it")
         return self._outcomes(self._connected)
 
-    def receive(self, site: int, data: bytes) -> list[Delivery]:
+    def receive(self, site: int, data: Buffer) -> list[Delivery]:
         try:
-            deliveries = self._dispatch(site, wire.parse(pb.SiteMessage, data))
+            deliveries = self._dispatch(site, *wire.from_site(data))
         except ProtocolError as error:
             return self.refuse(site, str(error))
         return deliveries + self._settle()
@@ -120,7 +121,7 @@ class Coordinator:
             return set(self._everyone - self._connected)
         return (self._ask.messages.keys() & self._attendance.members) - self._replies.keys()
 
-    def _dispatch(self, site: int, message: pb.SiteMessage) -> list[Delivery]:
+    def _dispatch(self, site: int, message: pb.SiteMessage, masked: Buffer) -> list[Delivery]:
         kind = message.WhichOneof("body")
         if kind == "hello":
             return self._hello(site, message.hello)
@@ -129,7 +130,9 @@ class Coordinator:
         if kind in _REPLIES:
             ask, reply = self._ask, getattr(message, kind)
             if ask and ask.kind == kind and ask.current(reply) and site in self._missing():
-                self._replies[site] = ask.take(site, reply)
+                self._replies[site] = ask.take(
+                    site, (reply, masked) if kind == "contribution" else reply
+                )
             return []
         match kind:
             case "refusal":

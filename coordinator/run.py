@@ -15,7 +15,7 @@ from coordinator.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from coordinator.training import CannotContinueError, Learned, Training
 from fairness.problem import Model
 from fairness.settings import Settings
-from federation import documents, wire
+from federation import documents
 from federation.audit_log import start_of
 from federation.errors import InputError
 from federation.generated import wire_pb2 as pb
@@ -23,10 +23,11 @@ from federation.log_records import End, Interruption, Record, SignedSum
 from federation.model_file import decode_model, encode_model, model_digest
 from federation.observer import Observer
 from federation.proposal import Proposal
+from federation.queries import encode_query
 from federation.run_folder import RunFolder
 from federation.schedule import Step
 from federation.verifier import verify_log
-from secagg.framing import sha256
+from secagg.framing import Buffer, sha256
 from secagg.layout import Aggregate
 
 _LAST_RECORDS = 8
@@ -106,9 +107,9 @@ class Run:
     def relayed(self) -> list[pb.Contribution]:
         return [pb.Contribution.FromString(each) for each in self._checkpoint.relayed]
 
-    def query(self) -> bytes:
-        arguments = self._training.arguments(self.step, self._checkpoint.learned)
-        return wire.encode_query(self.step, arguments)
+    def query(self) -> list[Buffer]:
+        arrays = self._training.arguments(step := self.step, self._checkpoint.learned)
+        return encode_query(step.index, step.computation.arguments, arrays)
 
     def excerpt(self, first: int) -> pb.LogExcerpt:
         wanted = self.log.length - first

@@ -21,6 +21,7 @@ from federation.errors import RunError
 from federation.identity import Identity
 from federation.proposal import Proposal
 from secagg.errors import ProtocolError
+from secagg.framing import Buffer
 
 MOST_HELD = 4  # large messages at once; the other sites wait in their own sockets
 _WAKE_SECONDS = 0.5
@@ -32,7 +33,7 @@ class Stream:
 
     site: int
     cancel: Callable[[], object]
-    outbox: queue.SimpleQueue[bytes | None] = field(default_factory=queue.SimpleQueue)
+    outbox: queue.SimpleQueue[Buffer | None] = field(default_factory=queue.SimpleQueue)
     handled: threading.Event = field(default_factory=threading.Event)
     last_chunk: float | None = None  # while it holds one of the places for a large message
     queueing: bool = False  # for such a place
@@ -42,7 +43,7 @@ class Stream:
 class Event:
     stream: Stream
     kind: Literal["opened", "message", "fault", "closed"]
-    data: bytes = b""
+    data: Buffer = b""
     why: str = ""
 
 

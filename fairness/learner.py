@@ -92,9 +92,15 @@ class Learner:
     # The steps below let a method build an objective of its own.
 
     def load(self, model: Model) -> None:
-        self._flat.detach().copy_(torch.tensor(model.parameters))
+        flat = self._flat.detach()
+        if flat.is_cpu:
+            np.copyto(flat.numpy(), model.parameters)
+        else:
+            flat.copy_(self.tensor(model.parameters))
         if self.problem.plugin:
-            self._draws = np.random.default_rng([self._seed, zlib.crc32(model.parameters.data)])
+            self._draws = np.random.default_rng(
+                [self._seed, zlib.crc32(model.parameters.tobytes())]
+            )
         scaler = model.input_mean.tobytes() + model.input_scale.tobytes()
         if scaler == self._scaler:
             return
@@ -111,7 +117,8 @@ class Learner:
         return (slice(n, n + self.micro_batch) for n in range(0, rows, self.micro_batch))
 
     def tensor(self, array: Array) -> Tensor:
-        return torch.tensor(array, device=self.device)
+        # A copy by numpy, since a view of a message may be unaligned, which torch does not expect.
+        return torch.from_numpy(np.array(array)).to(self.device)
 
     def inputs(self, rows: Array | slice) -> Tensor:
         return torch.from_numpy(self._inputs[rows]).to(self.device)

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from coordinator.machine import Coordinator, Delivery
 from federation.errors import RunError
 from participant.machine import Site
+from secagg.framing import Buffer
 
 # Given a site's number and a message, the messages to deliver in its place.
-Wire = Callable[[int, bytes], Iterable[bytes]]
+Wire = Callable[[int, Buffer], Iterable[Buffer]]
 
 
-def _faithful(site: int, data: bytes) -> Iterable[bytes]:
+def _faithful(site: int, data: Buffer) -> Iterable[Buffer]:
     return (data,)
 
 
@@ -27,7 +28,7 @@ class MemoryTransport:
     ) -> None:
         self.coordinator, self.sites = coordinator, list(sites)
         self.upward, self.downward = upward, downward
-        self._pending: deque[tuple[int, bytes]] = deque()
+        self._pending: deque[tuple[int, Buffer]] = deque()
 
     def connect(self, site: int) -> None:
         """Open a site's stream. What was on its way on the old one is lost."""
@@ -59,7 +60,7 @@ class MemoryTransport:
         if waiting := self.coordinator.waiting_for():
             raise RunError(f"The run is waiting for {', '.join(waiting)}.")
 
-    def _send_up(self, site: int, sent: bytes) -> None:
+    def _send_up(self, site: int, sent: Buffer) -> None:
         for data in self.upward(site, sent):
             self.post(self.coordinator.receive(site, data))
 

@@ -9,14 +9,14 @@ from federation.log_records import Attestation, SignedSum
 from federation.proposal import Proposal
 from federation.schedule import Step
 from secagg.errors import ProtocolError
-from secagg.framing import Part, digest
+from secagg.framing import Buffer, Part, digest
 from secagg.signatures import is_signed, sign
 
 SALT_BYTES = 32
 _CONTRIBUTION, _END = "contribution", "end"
 
 
-def commitment(salt: bytes, masked: bytes, dealers_digest: bytes) -> bytes:
+def commitment(salt: bytes, masked: Buffer, dealers_digest: bytes) -> bytes:
     """It goes into the public log. The salt keeps those who know the masks from testing guesses.
 
     `dealers_digest` is empty in a fixed cohort.
@@ -35,12 +35,13 @@ def attest(
     proposal: Proposal,
     step: Step,
     sent: pb.Contribution,
+    masked: Buffer,
     head: bytes,
     dealers_digest: bytes,
 ) -> None:
     """Fill in a contribution's salt, log head and signature."""
     sent.salt, sent.log_head = os.urandom(SALT_BYTES), head
-    committed = commitment(sent.salt, sent.masked, dealers_digest)
+    committed = commitment(sent.salt, masked, dealers_digest)
     parts = _parts(proposal, step, sent.epoch, sent.counter, head, committed)
     sent.signature = sign(key, _CONTRIBUTION, *parts)
 

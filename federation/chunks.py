@@ -2,24 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 
-from federation import wire
+from federation import bulk, wire
 from federation.generated import wire_pb2 as pb
 from secagg.errors import ProtocolError
+from secagg.framing import Buffer
 
 CHUNK_BYTES = 2**20
 
 # A chunk is the same field of both envelopes, so either one's code reads and writes it.
 _TAG = pb.SiteMessage(chunk=pb.Chunk()).SerializeToString()[:1]
+_CHUNK, _DATA = pb.SiteMessage.CHUNK_FIELD_NUMBER, pb.Chunk.DATA_FIELD_NUMBER
 
 
-def in_chunks(messages: Iterable[bytes]) -> Iterator[bytes]:
+def in_chunks(messages: Iterable[Buffer]) -> Iterator[bytes]:
     for data in messages:
         if len(data) <= CHUNK_BYTES:
-            yield data
+            yield bytes(data)
             continue
+        total = pb.Chunk(total=len(data)).SerializeToString()
         for start in range(0, len(data), CHUNK_BYTES):
-            chunk = pb.Chunk(total=len(data), data=data[start : start + CHUNK_BYTES])
-            yield pb.SiteMessage(chunk=chunk).SerializeToString()
+            part = bulk.as_field(_DATA, [memoryview(data)[start : start + CHUNK_BYTES]])
+            yield b"".join(bulk.as_field(_CHUNK, [total, *part]))
 
 
 def is_chunk(data: bytes) -> bool:
@@ -31,27 +34,30 @@ class Assembler:
 
     def __init__(self, largest: int) -> None:
         self._largest = largest
-        self._parts: list[bytes] = []
-        self._total = self._received = 0
+        self._whole: memoryview | None = None
+        self._received = 0
 
-    def add(self, data: bytes) -> bytes | None:
+    def add(self, data: bytes) -> Buffer | None:
         """The whole message, once it is there."""
         if not is_chunk(data):
-            if self._parts:
+            if self._whole is not None:
                 raise ProtocolError("a message came in the middle of another")
             self._check_size(len(data))
             return data
-        chunk = wire.parse(pb.SiteMessage, data).chunk
-        self._check_size(chunk.total)
-        part, total = chunk.data, self._total or chunk.total
-        if chunk.total != total or not 0 < len(part) == min(CHUNK_BYTES, total - self._received):
+        part, rest = bulk.take_last(bulk.take_last(data, _CHUNK)[0], _DATA)
+        total = wire.parse(pb.Chunk, rest).total
+        self._check_size(total)
+        if self._whole is None:
+            self._whole = bulk.room_for(total)
+        whole, start = self._whole, self._received
+        if total != len(whole) or not 0 < len(part) == min(CHUNK_BYTES, total - start):
             raise ProtocolError("the chunks of a message do not add up to its size")
-        self._parts.append(part)
-        self._total, self._received = total, self._received + len(part)
+        whole[start : start + len(part)] = part
+        self._received += len(part)
         if self._received < total:
             return None
-        parts, self._parts, self._total, self._received = self._parts, [], 0, 0
-        return b"".join(parts)
+        self._whole, self._received = None, 0
+        return whole.toreadonly()
 
     def _check_size(self, size: int) -> None:
         if size > self._largest:

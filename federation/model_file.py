@@ -1,6 +1,8 @@
 """model.safetensors: the layers and the scaler. Nothing in it is executed."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import fields
 
 import numpy as np
 import safetensors
@@ -9,15 +11,18 @@ import safetensors.numpy
 from fairness.problem import Model, Problem
 from federation.documents import FORMAT
 from federation.errors import VerificationError
-from secagg.framing import digest, sha256
+from secagg.framing import bytes_of, digest, sha256
 
 
 def model_digest(model: Model) -> str:
     """Of the values alone, so that it does not depend on how a file arranges them."""
-    arrays = (model.parameters, model.input_mean, model.input_scale)
-    return digest(
-        "model", *(np.ascontiguousarray(a, "<f4").view(np.uint8).data for a in arrays)
-    ).hex()
+    arrays = model.arrays().items()
+    return digest_of_hashes({name: sha256(bytes_of(np.asarray(a, "<f4"))) for name, a in arrays})
+
+
+def digest_of_hashes(hashes: Mapping[str, bytes]) -> str:
+    """So that a site hashes a query's model once, for both the masks and the log."""
+    return digest("model", *(hashes[each.name] for each in fields(Model))).hex()
 
 
 def encode_model(problem: Problem, model: Model) -> bytes:

@@ -1,18 +1,17 @@
 """Messages as bytes, and what both ends of a stream must agree on."""
 
-import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-import numpy as np
 from google.protobuf.message import DecodeError, Message
 
-from fairness.fields import Array, Arrays
+from federation import bulk
 from federation.generated import wire_pb2 as pb
 from federation.plan import Plan
-from federation.schedule import Schedule, Step
+from federation.schedule import Schedule
 from secagg.errors import ProtocolError
-from secagg.framing import digest
+from secagg.framing import Buffer, digest
+from secagg.masks import Masked
 
 PROTOCOL_VERSION = 1
 SERVICE = "fairsum.v1.Federation"
@@ -20,6 +19,8 @@ METHOD = "Join"
 
 LARGEST_FROM_THE_COORDINATOR = 2**30
 _ENVELOPE_BYTES = 2**16  # around a vector, or the shares for a hundred sites
+_BROADCAST = pb.CoordinatorMessage.BROADCAST_FIELD_NUMBER
+_CONTRIBUTION = pb.SiteMessage.CONTRIBUTION_FIELD_NUMBER
 
 
 def largest_from_a_site(schedule: Schedule) -> int:
@@ -50,36 +51,44 @@ def parse(kind: type[MessageT], data: bytes) -> MessageT:
         raise ProtocolError(f"a message is not a well-formed {kind.__name__}") from error
 
 
-def encode_query(step: Step, arrays: Arrays) -> bytes:
-    query = pb.Query(step=step.index)
-    for argument in step.computation.arguments:
-        array = np.asarray(arrays[argument.name], argument.dtype).reshape(argument.shape)
-        query.arrays.add(name=argument.name, data=array.tobytes())
-    return query.SerializeToString()
+def _without_bulk(
+    kind: type[MessageT], data: Buffer, body: int, field: int
+) -> tuple[MessageT, Buffer]:
+    bodies, rest = bulk.take(data, body)
+    if not bodies:
+        return parse(kind, rest), b""
+    if rest or bodies[1:]:
+        raise ProtocolError("a message has more than its one body")
+    value, rest = bulk.take_last(bodies[0], field)
+    return parse(kind, bulk.opening(body, len(rest)) + rest), value
 
 
-def decode_arguments(step: Step, query: pb.Query) -> dict[str, Array]:
-    """The query's arrays, if they are exactly those that the plan declares for this step."""
-    declared = step.computation.arguments
-    if [array.name for array in query.arrays] != [argument.name for argument in declared]:
-        raise ProtocolError(f"the query for {step} does not carry the arrays that the plan allows")
-    arrays = {}
-    for argument, sent in zip(declared, query.arrays, strict=True):
-        data = sent.data
-        if len(data) != math.prod(argument.shape) * np.dtype(argument.dtype).itemsize:
-            raise ProtocolError(f"the array {argument.name!r} for {step} has the wrong size")
-        arrays[argument.name] = np.frombuffer(data, argument.dtype).reshape(argument.shape)
-        if not np.isfinite(arrays[argument.name]).all():
-            raise ProtocolError(f"the array {argument.name!r} for {step} is not finite")
-    return arrays
+def from_coordinator(data: Buffer) -> tuple[pb.CoordinatorMessage, Buffer]:
+    """A broadcast's query comes apart from the message, as a view of `data`."""
+    return _without_bulk(pb.CoordinatorMessage, data, _BROADCAST, pb.Broadcast.QUERY_FIELD_NUMBER)
 
 
-def query_digest(query: bytes) -> bytes:
-    return digest("query", query)
+def from_site(data: Buffer) -> tuple[pb.SiteMessage, Buffer]:
+    """A contribution's masked vector comes apart from the message, as a view of `data`."""
+    return _without_bulk(pb.SiteMessage, data, _CONTRIBUTION, pb.Contribution.MASKED_FIELD_NUMBER)
+
+
+def broadcast_message(broadcast: pb.Broadcast, query: Sequence[Buffer]) -> Buffer:
+    pieces = [broadcast.SerializeToString(), *bulk.as_field(pb.Broadcast.QUERY_FIELD_NUMBER, query)]
+    return bulk.joined(bulk.as_field(_BROADCAST, pieces))
+
+
+def contribution_message(contribution: pb.Contribution, masked: Masked) -> Buffer:
+    """Built in place, in front of the vector."""
+    size = len(masked.data)
+    head = contribution.SerializeToString() + bulk.opening(
+        pb.Contribution.MASKED_FIELD_NUMBER, size
+    )
+    return masked.behind(bulk.opening(_CONTRIBUTION, len(head) + size) + head)
 
 
 def broadcast_digest(broadcast: pb.Broadcast, of_query: bytes) -> bytes:
-    """Covers every field of the broadcast. `of_query` spares hashing the model twice."""
+    """Covers every field of the broadcast. `of_query` is the digest of its query."""
     relayed = [
         digest("relayed", r.epoch, r.counter, r.masked, r.signature, r.log_head, r.salt)
         for r in broadcast.relayed

@@ -19,6 +19,7 @@ from federation.proposal import Proposal
 from participant.channel import explain, open_channel
 from participant.machine import Site
 from secagg.errors import ProtocolError
+from secagg.framing import Buffer
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
 _GOODBYE_SECONDS = 5.0
@@ -44,7 +45,7 @@ def take_part(site: Site, identity: Identity, proposal: Proposal, observer: Obse
 
 def _converse(site: Site, channel: grpc.Channel, observer: Observer) -> str:
     """One stream, from Hello to its end. Returns why it ended."""
-    outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+    outbox: queue.SimpleQueue[Buffer | None] = queue.SimpleQueue()
     outbox.put(site.hello())
     join: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(
         f"/{wire.SERVICE}/{wire.METHOD}"
@@ -52,7 +53,7 @@ def _converse(site: Site, channel: grpc.Channel, observer: Observer) -> str:
     call = join(in_chunks(iter(outbox.get, None)))
     assembler = Assembler(wire.LARGEST_FROM_THE_COORDINATOR)
 
-    def say_goodbye(last: bytes | None) -> None:
+    def say_goodbye(last: Buffer | None) -> None:
         """Give the last message time to leave before the channel closes."""
         outbox.put(last)
         deadline = threading.Timer(_GOODBYE_SECONDS, call.cancel)

@@ -11,7 +11,7 @@ from federation.errors import InputError
 from federation.plan import Plan
 from participant.people import record_digests
 from participant.table import Source
-from secagg.framing import digest, digests
+from secagg.framing import bytes_of, digest, digests
 
 
 def _occurrences(records: Array) -> Array:
@@ -75,4 +75,4 @@ def on_device(data: SiteData, device: str) -> SiteData:
 def data_digest(data: SiteData) -> str:
     """Of the encoded rows, so that saving the same table another way does not change it."""
     arrays = [array for rows in (data.train, data.test) for array in vars(rows).values()]
-    return digest("site-data", *(array.reshape(-1).view(np.uint8).data for array in arrays)).hex()
+    return digest("site-data", *map(bytes_of, arrays)).hex()

@@ -2,7 +2,7 @@
 
 from federation.generated import wire_pb2 as pb
 from federation.log_records import Record, Round
-from federation.model_file import model_digest
+from federation.model_file import digest_of_hashes
 from federation.observer import Observer
 from federation.proposal import Proposal
 from federation.schedule import Stage
@@ -39,7 +39,7 @@ class LogCopy:
         logged = log.model is not None and (
             step.stage is Stage.EVALUATION or self._proposal.schedule.method.delivers_its_iterate
         )
-        if logged and model_digest(question.query.model) != log.model:
+        if logged and digest_of_hashes(question.asked.hashes) != log.model:
             raise ProtocolError(f"for {step} it sent another model than its log names")
         self._keep(read)
 

@@ -25,13 +25,15 @@ from federation.errors import RunError, VerificationError
 from federation.generated import wire_pb2 as pb
 from federation.observer import Observer
 from federation.proposal import Proposal
+from federation.queries import read_query
 from federation.schedule import Step
 from participant.log_copy import LogCopy
 from participant.questions import Question, Questions
 from participant.store import SiteStore
 from secagg.errors import ProtocolError
+from secagg.framing import Buffer
 from secagg.handshake import Handshake, KeyOffer
-from secagg.masks import Masker
+from secagg.masks import Masked, Masker
 from secagg.sharing import Dealer, Occasion, Sharing
 
 _REJECTIONS = {
@@ -49,7 +51,7 @@ _REJECTIONS = {
 @dataclass(frozen=True)
 class _Sent:
     broadcast_digest: bytes
-    reply: bytes
+    reply: Buffer
 
 
 def _of(sum_: Occasion | pb.Dealings | pb.Survivors | pb.Consents) -> dict[str, Any]:
@@ -92,9 +94,9 @@ class Site:
         reason = pb.Refusal.REASON_PROTOCOL if theirs else pb.Refusal.REASON_LOCAL_FAULT
         return pb.SiteMessage(refusal=pb.Refusal(reason=reason)).SerializeToString()
 
-    def receive(self, data: bytes) -> bytes | None:
+    def receive(self, data: Buffer) -> Buffer | None:
         """The reply, if one is due. After an exception this object must not be used again."""
-        message = wire.parse(pb.CoordinatorMessage, data)
+        message, query = wire.from_coordinator(data)
         try:
             match message.WhichOneof("body"):
                 case "invitation":
@@ -105,7 +107,7 @@ class Site:
                     self._agree(message.key_offers)
                     return None
                 case "broadcast":
-                    return self._answer(message.broadcast)
+                    return self._answer(message.broadcast, query)
                 case "dealings" | "survivors" | "consents" as phase:
                     return self._go_on(getattr(message, phase))
                 case "log":
@@ -141,20 +143,20 @@ class Site:
         signed = [KeyOffer(offer.public_key, offer.signature) for offer in offers.offers]
         self._masker, self._handshake = self._handshake.finish(signed), None
 
-    def _answer(self, broadcast: pb.Broadcast) -> bytes:
+    def _answer(self, broadcast: pb.Broadcast, query: Buffer) -> Buffer:
         masker = self._masker
         if masker is None or broadcast.epoch != masker.epoch:
             raise ProtocolError("a query came outside the epoch that this site agreed to")
-        query_digest = wire.query_digest(broadcast.query)
-        broadcast_digest = wire.broadcast_digest(broadcast, query_digest)
+        asked = read_query(query)
+        broadcast_digest = wire.broadcast_digest(broadcast, asked.digest)
         if self._sent and self._sent.broadcast_digest == broadcast_digest:
             return self._sent.reply  # after a reconnect: the same bytes, never a second vector
         masker.check_unused(broadcast.counter)
-        question = self._questions.admit(broadcast, query_digest, first_in_epoch=not self._sent)
+        question = self._questions.admit(broadcast, asked, first_in_epoch=not self._sent)
         self._copy.follow(broadcast, question)
         occasion = Occasion(masker.epoch, broadcast.counter, broadcast_digest)
         if self._proposal.cohort.threshold:
-            reply = self._deal(masker, occasion, question)
+            reply: Buffer = self._deal(masker, occasion, question)
         else:
             masked = masker.mask(
                 self._questions.answer(question), occasion.counter, broadcast_digest
@@ -163,13 +165,15 @@ class Site:
         self._sent = _Sent(broadcast_digest, reply)
         return reply
 
-    def _contribution(self, step: Step, occasion: Occasion, masked: bytes, dealers: bytes) -> bytes:
-        contribution = pb.Contribution(**_of(occasion), masked=masked)
+    def _contribution(
+        self, step: Step, occasion: Occasion, masked: Masked, dealers: bytes
+    ) -> Buffer:
+        contribution = pb.Contribution(**_of(occasion))
         if step.is_signed:
             attestation.attest(
-                self._key, self._proposal, step, contribution, self.log.head, dealers
+                self._key, self._proposal, step, contribution, masked.data, self.log.head, dealers
             )
-        return pb.SiteMessage(contribution=contribution).SerializeToString()
+        return wire.contribution_message(contribution, masked)
 
     def _deal(self, masker: Masker, occasion: Occasion, question: Question) -> bytes:
         """Nothing is computed or charged until enough sites have dealt."""
@@ -181,7 +185,7 @@ class Site:
             dealing = pb.Dealing(**_of(occasion), **vars(sharing.dealer), sealed=sharing.deal())
         return pb.SiteMessage(dealing=dealing).SerializeToString()
 
-    def _go_on(self, message: pb.Dealings | pb.Survivors | pb.Consents) -> bytes:
+    def _go_on(self, message: pb.Dealings | pb.Survivors | pb.Consents) -> Buffer:
         """The later phases of a sum in dropout mode."""
         if self._open is None or _of(self._open[0].occasion) != _of(message):
             raise ProtocolError("a message belongs to no sum that this site has dealt for")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from fairness.computation import Population, Query
 from fairness.site_data import SiteData
 from fairness.survivors import OverSurvivors
-from federation import documents, relay, wire
+from federation import documents, relay
 from federation.errors import InputError
 from federation.generated import wire_pb2 as pb
 from federation.proposal import Proposal
+from federation.queries import Asked, decode_arguments
 from federation.schedule import Stage, Step
 from participant import releases
 from participant.store import Answered, Release, SiteStore, stored
@@ -20,7 +21,7 @@ from secagg.layout import Vector
 class Question:
     step: Step
     query: Query
-    digest: bytes
+    asked: Asked
 
 
 class Questions:
@@ -36,20 +37,19 @@ class Questions:
     def last_step(self) -> int:
         return self._answered.step
 
-    def admit(self, broadcast: pb.Broadcast, digest: bytes, *, first_in_epoch: bool) -> Question:
-        """What a broadcast asks, if the plan allows it. `digest` is that of its query."""
-        asked = wire.parse(pb.Query, broadcast.query)
-        step = self._allowed_step(asked.step, digest, first_in_epoch)
-        arguments, sites = wire.decode_arguments(step, asked), len(self._proposal.sites)
+    def admit(self, broadcast: pb.Broadcast, asked: Asked, *, first_in_epoch: bool) -> Question:
+        """What a broadcast asks, if the plan allows it."""
+        step = self._allowed_step(asked.step, asked.digest, first_in_epoch)
+        arguments = decode_arguments(step.computation.arguments, asked, step)
         if isinstance(step.computation, OverSurvivors):
             population: Population | None = step.computation.census_among(arguments)
         else:
             population = self._check_relayed(step, broadcast)
         memory = self._answered.memory_for(step.index)
-        query = Query(step.round, sites, arguments, population, memory)
+        query = Query(step.round, len(self._proposal.sites), arguments, population, memory)
         if objection := step.computation.objection(query):
             raise ProtocolError(f"in {step}, {objection}")
-        return Question(step, query, digest)
+        return Question(step, query, asked)
 
     def is_affordable(self, question: Question) -> bool:
         plan, account = self._proposal.plan, self._store.account
@@ -75,7 +75,7 @@ class Questions:
         if self._data is None:
             raise InputError(f"The coordinator asks for {step} again. Restore the approved data.")
         # Stored before anything is computed, so that a restart cannot earn a second question.
-        self._save(Answered.of(step.index, question.digest, query))
+        self._save(Answered.of(step.index, question.asked.digest, query))
         if self._private:
             return releases.release(self._store.account, plan, step, self._data, query)
         values = dict(step.computation.site_step(self._data, query))

@@ -34,7 +34,7 @@ def release(account: Account, plan: Plan, step: Step, data: SiteData, query: Que
         if len(last) != step.layout.nbytes:
             raise InputError(f"The ledger no longer holds this site's answer to {step}.")
         account.write(charge, last)  # a crash may have come before the first write was durable
-        return step.layout.view(np.frombuffer(last, np.uint8).copy())
+        return step.layout.copy_of(last)
     in_order = step.index == charge.last_step + 1 if fixed else step.index >= charge.last_step
     within = charge.releases_made < charge.releases_allowed and may_repeat(charge, plan, step)
     if not (in_order and within):

@@ -7,11 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from secagg.buffers import borrow
+
 Words = NDArray[np.unsignedinteger[Any]]
 
 # A step coarser than 2^-20 (about 1e-6) would show in an optimiser's updates.
 _FEWEST_FRACTION_BITS = 20
-_BLOCK = 32_768
+_BLOCK = 65_536
 
 
 @dataclass(frozen=True)
@@ -79,15 +81,20 @@ class Reals:
     def encode(self, values: NDArray[Any], out: Words) -> Losses:
         """Write `values` to `out`. One past the bound is clipped; a non-finite one becomes 0."""
         signed = out.view(f"<i{self.bits // 8}")
-        losses = Losses()
-        for start in range(0, len(values), _BLOCK):
-            with np.errstate(invalid="ignore"):  # a signalling NaN is counted like any other
-                block = values[start : start + _BLOCK].astype(np.float64)
-            # A NaN fails both comparisons, so the usual block pays for one test only.
-            if not (block.min() >= -self.bound and block.max() <= self.bound):
-                losses += self._confine(block)
-            block *= 1 / self.step
-            signed[start : start + _BLOCK] = np.rint(block, out=block)
+        # Scaling by a power of two is exact, so float32 gives the same words as float64.
+        single = values.dtype == np.float32 and 0 <= self.fraction_bits <= 127
+        scratch = np.empty(min(len(values), _BLOCK), np.float32 if single else np.float64)
+        losses, scale = Losses(), scratch.dtype.type(1 / self.step)
+        with np.errstate(invalid="ignore"):  # a signalling NaN is counted like any other
+            for start in range(0, len(values), _BLOCK):
+                block = values[start : start + _BLOCK]
+                scaled = scratch[: len(block)]
+                # A NaN fails both comparisons, so the usual block pays for one test only.
+                if not (float(block.min()) >= -self.bound and float(block.max()) <= self.bound):
+                    block = scaled = block.astype(np.float64)
+                    losses += self._confine(block)
+                np.multiply(block, scale, out=scaled)
+                signed[start : start + _BLOCK] = np.rint(scaled, out=scaled)
         return losses
 
     def _confine(self, block: NDArray[np.float64]) -> Losses:
@@ -98,4 +105,9 @@ class Reals:
         return Losses(int(saturated), int(np.count_nonzero(non_finite)))
 
     def decode(self, words: Words) -> NDArray[np.float64]:
-        return words.view(f"<i{self.bits // 8}").astype(np.float64) * self.step
+        signed, reals = words.view(f"<i{self.bits // 8}"), borrow(8 * len(words)).view(np.float64)
+        for start in range(0, len(words), _BLOCK):
+            block = reals[start : start + _BLOCK]
+            block[:] = signed[start : start + _BLOCK]
+            block *= self.step
+        return reals

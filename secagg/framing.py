@@ -7,15 +7,21 @@ import numpy as np
 from cryptography.hazmat.primitives import hashes
 from numpy.typing import NDArray
 
-Part = bytes | memoryview | str | int
+Buffer = bytes | memoryview  # of single bytes
+Part = Buffer | str | int
 
 _DOMAIN = "fairsum/v1/"
 _BLOCK_BYTES = 2**20
 
 
-def _pieces(purpose: str, parts: tuple[Part, ...]) -> Iterator[bytes | memoryview]:
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    """Without a copy, if the array is contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _pieces(purpose: str, parts: tuple[Part, ...]) -> Iterator[Buffer]:
     for part in (_DOMAIN + purpose, *parts):
-        data: bytes | memoryview
+        data: Buffer
         if isinstance(part, str):
             data = part.encode()
         elif isinstance(part, int):
@@ -63,8 +69,8 @@ def digests(purpose: str, shared: Sequence[Part], *columns: NDArray[Any]) -> NDA
     return np.frombuffer(found, np.uint8).reshape(count, 32)
 
 
-def sha256(data: bytes) -> bytes:
-    """The plain hash of a whole file, for comparison with `sha256sum`."""
+def sha256(data: Buffer) -> bytes:
+    """The plain hash of a file or an array, for comparison with `sha256sum`."""
     state = hashes.Hash(hashes.SHA256())
     state.update(data)
     return state.finalize()

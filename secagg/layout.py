@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from secagg.buffers import borrow
 from secagg.errors import MasksDidNotCancelError
 from secagg.fixed_point import Counts, Losses, Reals, Words
 from secagg.noise import Noised
@@ -21,6 +22,7 @@ from secagg.noise import Noised
 Encoding = Counts | Reals | Noised
 
 _HEADER_WORDS = 3
+_HEADROOM = 256  # bytes before a vector, for the envelope that it travels in
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,9 @@ class Aggregate:
 
 @dataclass(frozen=True)
 class Vector:
-    """Two views of one buffer, one for each ring."""
+    """Two views of one buffer, one for each ring. It is the end of `storage`."""
 
+    storage: NDArray[np.uint8]
     buffer: NDArray[np.uint8]
     wide: Words
     narrow: Words
@@ -65,11 +68,21 @@ class Layout:
         self.nbytes = self._wide_bytes + 4 * used[32]
 
     def zeros(self) -> Vector:
-        return self.view(np.zeros(self.nbytes, np.uint8))
+        vector = self._blank()
+        vector.buffer[:] = 0
+        return vector
 
-    def view(self, buffer: NDArray[np.uint8]) -> Vector:
-        split = self._wide_bytes
-        return Vector(buffer, buffer[:split].view("<u8"), buffer[split:].view("<u4"))
+    def _blank(self) -> Vector:
+        return self.view(borrow(_HEADROOM + self.nbytes))
+
+    def copy_of(self, data: bytes) -> Vector:
+        vector = self._blank()
+        vector.buffer[:] = np.frombuffer(data, np.uint8)
+        return vector
+
+    def view(self, storage: NDArray[np.uint8]) -> Vector:
+        buffer, split = storage[-self.nbytes :], self._wide_bytes
+        return Vector(storage, buffer, buffer[:split].view("<u8"), buffer[split:].view("<u4"))
 
     def encode(self, arrays: Mapping[str, NDArray[Any]]) -> Vector:
         """One site's unmasked vector. Only declared arrays can enter it."""
@@ -77,7 +90,7 @@ class Layout:
         declared = {slot.name: slot.shape for slot, _ in self._places}
         if given != declared:
             raise ValueError(f"the arrays {given} are not the declared ones, {declared}")
-        vector = self.zeros()
+        vector = self._blank()  # the header and the slots cover it
         losses = Losses()
         for slot, place in self._places:
             words = vector.lane(slot.encoding.bits)[place]
@@ -85,7 +98,7 @@ class Layout:
         if losses.non_finite:
             # Otherwise a model that overflows at all sites but one would leave only that
             # site's values in the sum. The run stops on this count, so nothing is lost.
-            vector.buffer[:] = np.frombuffer(os.urandom(self.nbytes), np.uint8)
+            vector = self.copy_of(os.urandom(self.nbytes))
         vector.wide[:_HEADER_WORDS] = (1, losses.saturated, losses.non_finite)
         return vector
 

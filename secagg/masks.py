@@ -1,7 +1,9 @@
 """Pairwise masks: one site of a pair adds an AES-256-CTR stream, the other subtracts it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
@@ -12,8 +14,12 @@ from secagg.errors import ProtocolError
 from secagg.framing import Part, frame
 from secagg.layout import Vector
 
-_BLOCK_BYTES = 131_072  # small enough that a block stays in cache across all peers
+_BLOCK_BYTES = 262_144  # small enough that a block stays in cache across all peers
 _ZEROS = memoryview(bytes(_BLOCK_BYTES))
+_BLOCKS_PER_THREAD = 4  # or starting it costs more than it saves
+_SHA256 = hashes.SHA256()
+
+_threads = 1
 
 
 @dataclass(frozen=True)
@@ -24,34 +30,81 @@ class Pair:
     adds: bool
 
 
+class Masked:
+    """A vector under its masks. Nothing else can go into a contribution."""
+
+    def __init__(self, vector: Vector, masks: Sequence[tuple[bytes, bool]]) -> None:
+        add_masks(vector, masks)
+        self._storage, self.data = vector.storage, vector.buffer.data.toreadonly()
+
+    def behind(self, head: bytes) -> memoryview:
+        """`head` and then the vector, which is not copied."""
+        message = self._storage[-len(self.data) - len(head) :]
+        if len(message) < len(self.data) + len(head):
+            raise ValueError("the vector has no room for its envelope")
+        message[: len(head)] = np.frombuffer(head, np.uint8)
+        return message.data.toreadonly()
+
+
+def set_threads(count: int) -> None:
+    """How many threads this process may use for one large vector. At first it is one."""
+    global _threads
+    _threads = count
+
+
+def _expand(secret: bytes, info: bytes) -> bytes:
+    return HKDF(_SHA256, length=32, salt=None, info=info).derive(secret)
+
+
 def derive(secret: bytes, purpose: str, *parts: Part) -> bytes:
-    return HKDF(hashes.SHA256(), length=32, salt=None, info=frame(purpose, *parts)).derive(secret)
+    return _expand(secret, frame(purpose, *parts))
 
 
-def mask_key(secret: bytes, epoch: bytes, counter: int, broadcast_digest: bytes) -> bytes:
+def mask_keys(
+    secrets: Iterable[bytes], epoch: bytes, counter: int, broadcast_digest: bytes
+) -> list[bytes]:
     """Binding the broadcast means that nothing cancels if sites were shown different ones."""
-    return derive(secret, "mask", epoch, counter, broadcast_digest)
+    info = frame("mask", epoch, counter, broadcast_digest)
+    return [_expand(secret, info) for secret in secrets]
+
+
+def _mask_stretch(vector: Vector, masks: Sequence[tuple[bytes, bool]], blocks: range) -> None:
+    # Each key makes one stream only, so the counter block is just the place in the vector.
+    mode = modes.CTR((blocks.start // 16).to_bytes(16))
+    streams = [
+        (Cipher(algorithms.AES(key), mode).encryptor().update_into, np.add if adds else np.subtract)
+        for key, adds in masks
+    ]
+    scratch, split = np.empty(_BLOCK_BYTES + 16, np.uint8), vector.wide.nbytes
+    for start in blocks:
+        block = vector.buffer[start : start + _BLOCK_BYTES]
+        middle, zeros, out = (
+            min(max(split - start, 0), len(block)),
+            _ZEROS[: len(block)],
+            scratch.data,
+        )
+        lanes = [
+            (block[low:high].view(kind), scratch[low:high].view(kind))
+            for low, high, kind in ((0, middle, "<u8"), (middle, len(block), "<u4"))
+            if low < high
+        ]
+        for fill, combine in streams:
+            fill(zeros, out)
+            for words, mask in lanes:
+                combine(words, mask, words)
 
 
 def add_masks(vector: Vector, masks: Sequence[tuple[bytes, bool]]) -> None:
     """In place. Each mask is a key, and whether its stream is added or subtracted."""
-    # Each key makes one stream only, so the counter block may start at zero.
-    streams = [
-        (
-            Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor(),
-            np.add if adds else np.subtract,
-        )
-        for key, adds in masks
-    ]
-    scratch = bytearray(min(_BLOCK_BYTES, len(vector.buffer)) + 16)
-    for lane in (vector.wide, vector.narrow):
-        words_per_block = _BLOCK_BYTES // lane.itemsize
-        for start in range(0, len(lane), words_per_block):
-            block = lane[start : start + words_per_block]
-            mask = np.frombuffer(scratch, lane.dtype, len(block))
-            for stream, combine in streams:
-                stream.update_into(_ZEROS[: block.nbytes], scratch)
-                combine(block, mask, out=block)
+    blocks = range(0, len(vector.buffer), _BLOCK_BYTES)
+    threads = min(_threads, len(blocks) // _BLOCKS_PER_THREAD)
+    if threads < 2:
+        _mask_stretch(vector, masks, blocks)
+        return
+    each = -(-len(blocks) // threads)
+    stretches = (blocks[first : first + each] for first in range(0, len(blocks), each))
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(partial(_mask_stretch, vector, masks), stretches))
 
 
 class Masker:
@@ -73,9 +126,9 @@ class Masker:
         self.check_unused(counter)
         self._last_counter = counter
 
-    def mask(self, vector: Vector, counter: int, broadcast_digest: bytes) -> bytes:
-        """For a fixed cohort: mask `vector` in place, and return its bytes."""
+    def mask(self, vector: Vector, counter: int, broadcast_digest: bytes) -> Masked:
+        """For a fixed cohort. It works in place."""
         self.claim(counter)
-        bound = (self.epoch, counter, broadcast_digest)
-        add_masks(vector, [(mask_key(p.secret, *bound), p.adds) for p in self.pairs.values()])
-        return vector.buffer.tobytes()
+        pairs = self.pairs.values()
+        keys = mask_keys((pair.secret for pair in pairs), self.epoch, counter, broadcast_digest)
+        return Masked(vector, [(key, pair.adds) for key, pair in zip(keys, pairs, strict=True)])

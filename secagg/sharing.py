@@ -22,7 +22,7 @@ from secagg.errors import ProtocolError
 from secagg.framing import Part, digest, frame
 from secagg.handshake import Cohort, agree
 from secagg.layout import Vector
-from secagg.masks import Masker, add_masks, derive, mask_key
+from secagg.masks import Masked, Masker, derive, mask_keys
 from secagg.signatures import is_signed, sign
 
 SEALED_BYTES = 2 * shamir.SHARE_BYTES + 16
@@ -47,7 +47,8 @@ class Occasion:
     broadcast_digest: bytes
 
     def pair_mask(self, key: X25519PrivateKey, public_key: bytes) -> bytes:
-        return mask_key(agree(key, public_key), self.epoch, self.counter, self.broadcast_digest)
+        secret = agree(key, public_key)
+        return mask_keys([secret], self.epoch, self.counter, self.broadcast_digest)[0]
 
     def self_mask(self, seed: bytes) -> bytes:
         return derive(seed, "self-mask", self.epoch, self.counter, self.broadcast_digest)
@@ -127,15 +128,14 @@ class Sharing:
                 ) from error
         self._dealers, self.dealers_digest = dealers, self.occasion.dealers_digest(dealers)
 
-    def mask(self, vector: Vector) -> bytes:
+    def mask(self, vector: Vector) -> Masked:
         self._now("mask")
         masks = [
             (self.occasion.pair_mask(self._key, dealer.public_key), self._site < peer)
             for peer, dealer in self._dealers.items()
             if peer != self._site
         ]
-        add_masks(vector, [(self.occasion.self_mask(self._seed), True), *masks])
-        return vector.buffer.tobytes()
+        return Masked(vector, [(self.occasion.self_mask(self._seed), True), *masks])
 
     def consent(self, survivors: Sequence[int]) -> bytes:
         self._now("consent")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from secagg.errors import ProtocolError
+from secagg.framing import Buffer
 from secagg.layout import Aggregate, Layout
 from secagg.masks import add_masks
 from secagg.unmasking import Unmasking
@@ -16,7 +17,7 @@ class Summation:
         self._total = layout.zeros()
         self.missing = set(range(layout.sites))
 
-    def add(self, site: int, masked: bytes) -> None:
+    def add(self, site: int, masked: Buffer) -> None:
         if site not in self.missing:
             raise ProtocolError("a site contributed twice to one sum")
         if len(masked) != self._layout.nbytes:

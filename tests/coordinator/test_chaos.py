@@ -28,7 +28,7 @@ def test_a_crash_at_every_single_write_changes_nothing(part):
 
 def test_the_simulation_notices_a_reused_mask(monkeypatch):
     chaos.setting("fedminmax")
-    monkeypatch.setattr(masks, "mask_key", lambda secret, *_: secret)
+    monkeypatch.setattr(masks, "mask_keys", lambda secrets, *_: list(secrets))
     with pytest.raises(AssertionError, match="one mask was used for two vectors"):
         chaos.schedule("fedminmax", 0)
 

@@ -6,8 +6,8 @@ from scipy import stats
 
 from coordinator.machine import Coordinator
 from fairness.computation import Query
-from federation import wire
 from federation.generated import wire_pb2 as pb
+from federation.queries import decode_arguments, read_query
 from participant.home import Home
 from tests.support import study
 from tests.support.deployment import Deployment, succeeds
@@ -99,7 +99,8 @@ def test_no_count_risk_or_gradient_of_a_site_reaches_the_coordinator(
         for contribution in (message.contribution for message in messages[3:-2]):
             query = queries[contribution.counter]
             step = schedule[query.step]
-            arguments, population = wire.decode_arguments(step, query), answered.population
+            asked, population = read_query(query.SerializeToString()), answered.population
+            arguments = decode_arguments(step.computation.arguments, asked, step)
             values = step.computation.site_step(data, Query(step.round, 3, arguments, population))
             plain = step.layout.encode(values)
             masked = step.layout.view(np.frombuffer(contribution.masked, np.uint8))

@@ -104,7 +104,7 @@ def test_a_damaged_message_crashes_neither_role(tmp_path_factory, data, flaky, u
     message = federation.intercept()
     original, site = message.SerializeToString(), federation.intercepted
     if upward and (reply := federation.sites[site].receive(original)):
-        sent, before = data.draw(damaged(reply)), federation.run.log.rounds
+        sent, before = data.draw(damaged(bytes(reply))), federation.run.log.rounds
         with suppress(RunError):  # masks that do not cancel
             federation.coordinator.receive(site, sent)
         if federation.run.log.rounds > before:  # only TLS can tell flipped bits in a masked vector

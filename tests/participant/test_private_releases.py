@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from fairness.computation import Query
-from federation import wire
 from federation.generated import wire_pb2 as pb
+from federation.queries import decode_arguments, read_query
 from federation.schedule import Stage
 from participant.ledger import MemoryAccount
 from secagg.errors import ProtocolError
 from tests.support import private, study
-from tests.support.federation import Federation, altering
+from tests.support.federation import Federation, altering, array
 
 
 class CrashError(Exception):
@@ -56,10 +56,10 @@ def test_the_unmasked_noise_has_the_calibrated_variance(tmp_path):
     federation = Federation(tmp_path, plan, data)
     seen = private.watch(federation)
     federation.advance_to(1)
-    step, asked = federation.run.step, pb.Query.FromString(federation.run.query())
+    step, asked = federation.run.step, read_query(b"".join(federation.run.query()))
     federation.transport.drain()
     population = federation.proposal.schedule.read_census(seen[0][1].arrays)[0]
-    query = Query(1, 5, wire.decode_arguments(step, asked), population)
+    query = Query(1, 5, decode_arguments(step.computation.arguments, asked, step), population)
     exact = sum(step.computation.site_step(each, query)["gradient"] for each in data)
     noise = seen[1][1].arrays["gradient"] - exact
     multiplier = federation.proposal.noise.multipliers["round"]
@@ -118,7 +118,7 @@ def test_a_crash_around_the_ledger_write_releases_nothing_uncharged(
 
 def change_weights(broadcast):
     query = pb.Query.FromString(broadcast.query)
-    query.arrays[-1].data = np.array([1e6, 0.0]).tobytes()
+    array(query, "weights").data = np.array([1e6, 0.0]).tobytes()
     broadcast.query = query.SerializeToString()
 
 

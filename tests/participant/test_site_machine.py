@@ -13,7 +13,7 @@ from participant.machine import Site
 from participant.store import MemoryStore
 from secagg.errors import ProtocolError
 from tests.support import study
-from tests.support.federation import Federation, altering, change_model, recording
+from tests.support.federation import Federation, altering, array, change_model, recording
 
 
 @pytest.fixture
@@ -93,8 +93,12 @@ def test_a_restart_earns_the_coordinator_no_second_question(federation):
         (lambda query: setattr(query, "step", 6), "step 6; the plan has round 2"),
         (lambda query: setattr(query, "step", 1), "step 1; the plan has round 2"),
         (lambda query: query.arrays.add(name="row_filter"), "arrays that the plan allows"),
-        (lambda query: setattr(query.arrays[0], "data", bytes(8)), "wrong size"),
-        (lambda query: setattr(query.arrays[3], "data", np.full(2, np.nan).tobytes()), "finite"),
+        (lambda query: query.arrays.add(name="weights"), "two arrays of one name"),
+        (lambda query: setattr(array(query, "parameters"), "data", bytes(8)), "wrong size"),
+        (
+            lambda query: setattr(array(query, "weights"), "data", np.full(2, np.nan).tobytes()),
+            "finite",
+        ),
     ],
 )
 def test_site_answers_only_the_query_that_the_plan_has_next(federation, change, message):
@@ -109,7 +113,7 @@ def test_site_answers_only_the_query_that_the_plan_has_next(federation, change, 
 def test_site_refuses_weights_that_would_single_out_a_group(federation, weights):
     federation.advance_to(3)
     sent, data = federation.intercept(), np.array(weights, float).tobytes()
-    with_query(sent.broadcast, lambda query: setattr(query.arrays[3], "data", data))
+    with_query(sent.broadcast, lambda query: setattr(array(query, "weights"), "data", data))
     with pytest.raises(ProtocolError, match="weights do not sum to 1, or one is below"):
         send(federation, sent)
 

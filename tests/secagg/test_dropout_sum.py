@@ -54,7 +54,7 @@ class Round:
 
     def mask(self, site, dealers=None):
         self.take(site, dealers)
-        return self.sites[site].mask(LAYOUT.encode({"n": np.full(4, 10**site)}))
+        return self.sites[site].mask(LAYOUT.encode({"n": np.full(4, 10**site)})).data
 
     def unmask(self, survivors):
         consents = {n: self.sites[n].consent(survivors) for n in survivors}

@@ -25,7 +25,7 @@ def test_agreed_keys_give_masks_that_cancel():
     summation = Summation(layout)
     for site, handshake in enumerate(handshakes):
         vector = layout.encode({"n": np.array([10**site])})
-        summation.add(site, handshake.finish(offers).mask(vector, 0, b""))
+        summation.add(site, handshake.finish(offers).mask(vector, 0, b"").data)
     assert summation.aggregate().arrays["n"].tolist() == [111]
 
 

@@ -11,7 +11,7 @@ from secagg.errors import MasksDidNotCancelError, ProtocolError
 from secagg.fixed_point import Counts, Losses, Reals
 from secagg.framing import digest, frame, sha256
 from secagg.layout import Layout, Slot
-from secagg.masks import Masker, Pair, mask_key
+from secagg.masks import Masker, Pair, mask_keys
 from secagg.summation import Summation
 
 EPOCH, BROADCAST = b"e" * 32, b"b" * 32
@@ -32,11 +32,15 @@ def maskers(sites):
     ]
 
 
+def mask_key(secret, *bound):
+    return mask_keys([secret], *bound)[0]
+
+
 def secure_sum(layout, values, broadcasts=None):
     summation = Summation(layout)
     for site, masker in enumerate(maskers(len(values))):
         shown = broadcasts[site] if broadcasts else BROADCAST
-        summation.add(site, masker.mask(layout.encode(values[site]), 0, shown))
+        summation.add(site, masker.mask(layout.encode(values[site]), 0, shown).data)
     return summation.aggregate()
 
 
@@ -122,14 +126,30 @@ def test_an_undeclared_array_cannot_be_sent():
         layout.encode({"n": np.array([1]), "rows": np.array([7])})
 
 
+@given(
+    st.lists(st.floats(width=32), min_size=1, max_size=20),
+    st.floats(1e-6, 1e9),
+    st.sampled_from([32, 64]),
+)
+def test_float32_is_encoded_to_the_words_of_float64(values, bound, bits):
+    encoding, found = Reals.in_ring(bits, bound, 7), []
+    for kind in (np.float32, np.float64):
+        words = np.empty(len(values), f"<u{bits // 8}")
+        found.append((encoding.encode(np.array(values, kind), words), words.tolist()))
+    assert found[0] == found[1]
+
+
 def test_a_site_shown_another_broadcast_breaks_the_sum():
     layout = Layout([Slot("n", (1,), Counts(3))], 3)
     with pytest.raises(MasksDidNotCancelError):
         secure_sum(layout, [{"n": np.array([1])}] * 3, [BROADCAST, BROADCAST, b"x" * 32])
 
 
-def test_masks_equal_the_obvious_single_stream():
-    layout = Layout([Slot("n", (20_000,), Counts(3)), Slot("x", (70_000,), Reals.compact(1, 3))], 3)
+@pytest.mark.parametrize(("wide", "narrow"), [(20_000, 70_000), (0, 900_001), (150_002, 700_001)])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_masks_equal_the_obvious_single_stream(monkeypatch, wide, narrow, threads):
+    monkeypatch.setattr("secagg.masks._threads", threads)
+    layout = Layout([Slot("n", (wide,), Counts(3)), Slot("x", (narrow,), Reals.compact(1, 3))], 3)
     pairs = [Pair(b"1" * 32, adds=True), Pair(b"2" * 32, adds=False)]
     expected = layout.zeros()
     for pair in pairs:
@@ -142,7 +162,7 @@ def test_masks_equal_the_obvious_single_stream():
         for lane, mask in ((expected.wide, stream.wide), (expected.narrow, stream.narrow)):
             lane += mask if pair.adds else -mask
     assert (
-        Masker(EPOCH, dict(enumerate(pairs))).mask(layout.zeros(), 7, BROADCAST)
+        Masker(EPOCH, dict(enumerate(pairs))).mask(layout.zeros(), 7, BROADCAST).data
         == expected.buffer.tobytes()
     )
 

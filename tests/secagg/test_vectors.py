@@ -14,7 +14,7 @@ from secagg.fixed_point import Counts, Reals
 from secagg.framing import digest, frame
 from secagg.handshake import Cohort, agree
 from secagg.layout import Layout, Slot
-from secagg.masks import Masker, Pair, derive, mask_key
+from secagg.masks import Masker, Pair, derive, mask_keys
 from secagg.sharing import Dealer, Occasion, seed_commitment
 from secagg.signatures import sign
 from tests.support import outsider
@@ -50,9 +50,9 @@ def computed():
         "Epoch id": epoch,
         "Key offer": sign(identities[0], "key-offer", epoch, public[0]),
         "Pair secret": pairs[1].secret,
-        "Mask key": mask_key(pairs[1].secret, epoch, 7, of(0xBB)),
+        "Mask key": mask_keys([pairs[1].secret], epoch, 7, of(0xBB))[0],
         "Vector": vector.buffer.tobytes(),
-        "Masked vector": Masker(epoch, pairs).mask(vector, 7, of(0xBB)),
+        "Masked vector": Masker(epoch, pairs).mask(vector, 7, of(0xBB)).data,
         "Seed commitment": seed_commitment(of(0x31)),
         "Self-mask key": occasion.self_mask(of(0x31)),
         "Sealing key": derive(pairs[1].secret, "share-key", epoch, 7, 0),

@@ -28,7 +28,7 @@ from federation.run_folder import RunFolder
 from participant.ledger import AccountFile, Charge
 from participant.machine import Site
 from participant.store import SiteFolder
-from secagg import masks, sharing
+from secagg import masks
 from secagg.errors import ProtocolError
 from tests.support import private, study
 from tests.support.federation import Federation
@@ -181,7 +181,6 @@ class Chaos:
         with (
             patch("os.fsync", self.fsync),
             patch.object(masks, "add_masks", self.watching(masks.add_masks)),
-            patch.object(sharing, "add_masks", self.watching(sharing.add_masks)),
         ):
             for _ in range(MOST_EVENTS):
                 if all(map(self.is_done, range(len(self.sites)))):

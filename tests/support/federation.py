@@ -101,8 +101,13 @@ def recording(into):
     return wire
 
 
+def array(query, name):
+    return next(each for each in query.arrays if each.name == name)
+
+
 def change_model(broadcast):
     query = pb.Query.FromString(broadcast.query)
     if query.arrays:
-        query.arrays[0].data = bytes(4) + query.arrays[0].data[4:]
+        model = array(query, "parameters")
+        model.data = bytes(4) + model.data[4:]
         broadcast.query = query.SerializeToString()

@@ -1,0 +1,158 @@
+"""A round of the real service, beside a bare gRPC exchange of the same bytes.
+
+Both have a process for each party, on loopback under mutual TLS. The service also trains on a few
+rows, masks, signs its log and syncs every file. The two take turns, and each gives its median.
+"""
+
+import argparse
+import json
+import queue
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+
+import grpc
+import numpy as np
+
+from fairsum.runs import open_run
+from federation.addresses import Address
+from federation.identity import create_home, load_identity, new_coordinator
+from federation.observer import Observer
+from federation.plan import Plan
+from federation.proposal import load_proposal, propose
+from participant.channel import open_channel
+from participant.home import Home, init_site
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.support.deployment import free_port
+
+INPUTS, ROWS = 100, 40
+
+
+def prepare(folder: Path, sites: int, dim: int, rounds: int) -> Plan:
+    plan = Plan.model_validate(
+        {
+            "format": 1,
+            "name": "speed",
+            "method": {"name": "fedminmax", "groups": ["y"], "rounds": rounds},
+            "model": {"kind": "mlp", "hidden": [-(-dim // (INPUTS + 3))]},
+            "data": {
+                "label": {"y": {"values": [0, 1]}},
+                "features": {"x": {"shape": [INPUTS], "range": [0, 1]}},
+            },
+        }
+    )
+    hub, homes = new_coordinator("127.0.0.1"), [folder / f"site-{n}" for n in range(sites)]
+    create_home(folder / "hub", hub)
+    cards = [init_site(home, home.name) for home in homes]
+    proposal = propose(hub, plan, cards, Address("127.0.0.1", free_port()))
+    (folder / "proposal.json").write_bytes(proposal.file)
+    for n, home in enumerate(map(Home, homes)):
+        file, rng = home.path / "rows.npz", np.random.default_rng(n)
+        np.savez(file, x=rng.random((ROWS, INPUTS)), y=np.arange(ROWS) % 2)
+        home.approve(proposal, file, file, home.load_data(proposal, file, file, Observer()))
+    return plan
+
+
+def together(folder: Path, first: list[str], others: list[list[str]]) -> str:
+    """What the first process wrote to stderr."""
+    quiet = {"cwd": folder, "stdout": subprocess.DEVNULL}
+    sites = [subprocess.Popen(each, **quiet, stderr=subprocess.DEVNULL) for each in others]
+    try:
+        done = subprocess.run(first, **quiet, stderr=subprocess.PIPE, text=True, timeout=1800)
+        assert done.returncode == 0, done.stderr
+        assert [site.wait(60) for site in sites] == [0] * len(sites)
+    finally:
+        for site in sites:
+            site.kill()
+    return done.stderr
+
+
+def service(folder: Path, sites: int) -> float:
+    """The coordinator logs every tenth of the rounds. The first tenth warms up."""
+    fairsum = [sys.executable, "-m", "fairsum"]
+    hub = [*fairsum, "coordinator", "run", "hub", "proposal.json", "--out", "run"]
+    agents = [[*fairsum, "participant", "run", f"site-{n}"] for n in range(sites)]
+    lines = map(json.loads, together(folder, [*hub, "--log-format", "json"], agents).splitlines())
+    _, first, *_, last = (line for line in lines if line.get("event") == "round")
+    assert open_run(folder / "run").status == "complete"
+    took = datetime.fromisoformat(last["time"]) - datetime.fromisoformat(first["time"])
+    return took.total_seconds() / (last["round"] - first["round"])
+
+
+def bare(folder: Path, sites: int) -> float:
+    part = [sys.executable, __file__, "--bare"]
+    return float(together(folder, [*part, "hub"], [[*part, f"site-{n}"] for n in range(sites)]))
+
+
+def bare_party(home: Path) -> None:
+    """The model goes down and a vector comes up. A round ends when all have come."""
+    proposal = load_proposal(Path("proposal.json"))
+    rounds, sites = proposal.plan.method.rounds, len(proposal.sites)
+    payload = np.random.default_rng(0).bytes(4 * proposal.plan.problem.parameters)
+    if home.name != "hub":
+        replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        with open_channel(load_identity(home, "site"), proposal) as channel:
+            call = channel.stream_stream("/bare/Join")
+            for _ in call(iter(replies.get, None), wait_for_ready=True):
+                replies.put(payload)
+        return
+    ends, finished = [], threading.Semaphore(0)
+    barrier = threading.Barrier(sites, lambda: ends.append(time.perf_counter()))
+
+    def join(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        context.add_callback(finished.release)
+        for _ in range(rounds):
+            yield payload
+            next(requests)
+            barrier.wait()
+
+    hub = load_identity(home, "coordinator")
+    handlers = {"Join": grpc.stream_stream_rpc_method_handler(join)}
+    server = grpc.server(
+        ThreadPoolExecutor(sites), [grpc.method_handlers_generic_handler("bare", handlers)]
+    )
+    roster = b"".join(card.trust_root for card in proposal.sites)
+    credentials = grpc.ssl_server_credentials([(hub.tls_key, hub.card.trust_root)], roster, True)
+    server.add_secure_port(str(proposal.address), credentials)
+    server.start()
+    for _ in range(sites):
+        finished.acquire()
+    server.stop(1).wait()
+    print((ends[-1] - ends[rounds // 10]) / (rounds - 1 - rounds // 10), file=sys.stderr)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sites", type=int, default=5)
+    parser.add_argument("--dim", type=int, default=50_000, help="at most a million")
+    parser.add_argument("--rounds", type=int, default=1000, help="at least 20")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--bare", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.bare:
+        bare_party(options.bare)
+        return
+    if options.dim > 1_000_000 or options.rounds < 20:
+        parser.error("the bare exchange has no chunks, and a tenth of the rounds warms up")
+    seconds: dict[str, list[float]] = {"service": [], "bare": []}
+    for _ in range(options.repeats):
+        with tempfile.TemporaryDirectory() as scratch:
+            plan = prepare(Path(scratch), options.sites, options.dim, options.rounds)
+            for kind in (bare, service):
+                seconds[kind.__name__].append(round(kind(Path(scratch), options.sites), 6))
+    ours, theirs = map(statistics.median, seconds.values())
+    figures = {"seconds_per_round": ours, "bare_seconds_per_round": theirs}
+    size = {"sites": options.sites, "dim": plan.problem.parameters, "rounds": options.rounds}
+    print(json.dumps({**size, **figures, "ratio": round(ours / theirs, 2), "each": seconds}))
+
+
+if __name__ == "__main__":
+    main()

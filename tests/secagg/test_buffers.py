@@ -1,0 +1,29 @@
+import numpy as np
+
+from secagg.buffers import borrow
+from secagg.fixed_point import Counts, Reals
+from secagg.layout import Layout, Slot
+from secagg.masks import Masked
+
+SIZE = 5 * 2**20 + 123
+
+
+def test_a_buffer_is_lent_again_only_when_no_view_of_it_is_left():
+    first = borrow(SIZE)
+    place, view = first.ctypes.data, first[100:].view(np.int8)[5:].data.toreadonly()[7:]
+    del first
+    held = [borrow(SIZE) for _ in range(6)]
+    assert place not in [each.ctypes.data for each in held]
+    del view
+    assert borrow(SIZE).ctypes.data == place
+
+
+def test_nothing_of_a_buffer_s_past_gets_into_a_message():
+    count = SIZE // 4
+    layout = Layout([Slot("n", (3,), Counts(3)), Slot("x", (count,), Reals.compact(1, 3))], 3)
+    (used := borrow(SIZE)).fill(0xAB)
+    place = used.ctypes.data
+    del used
+    vector = layout.encode({"n": np.zeros(3, int), "x": np.zeros(count, np.float32)})
+    assert vector.storage.ctypes.data == place
+    assert Masked(vector, []).behind(b"head") == b"head\x01" + bytes(layout.nbytes - 1)
