@@ -1,7 +1,9 @@
 """A round of the real service, beside a bare gRPC exchange of the same bytes.
 
 Both have a process for each party, on loopback under mutual TLS. The service also trains on a few
-rows, masks, signs its log and syncs every file. The two take turns, and each gives its median.
+rows, masks, signs its log and syncs every file. A third run, `essential`, adds to the bare exchange
+only the hashes, signatures, masks and synced writes that a round must have. They take turns, and
+each gives its median.
 """
 
 import argparse
@@ -20,6 +22,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fairsum.runs import open_run
 from federation.addresses import Address
@@ -27,13 +30,19 @@ from federation.identity import create_home, load_identity, new_coordinator
 from federation.observer import Observer
 from federation.plan import Plan
 from federation.proposal import load_proposal, propose
+from federation.run_folder import RunFolder
+from federation.state_file import StateFile
 from participant.channel import open_channel
 from participant.home import Home, init_site
+from secagg.fixed_point import Reals
+from secagg.framing import sha256
+from secagg.layout import Layout, Slot
+from secagg.masks import add_masks
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support.deployment import free_port
 
-INPUTS, ROWS = 100, 40
+INPUTS, ROWS, LINE = 100, 40, b"x" * 400
 
 
 def prepare(folder: Path, sites: int, dim: int, rounds: int) -> Plan:
@@ -87,25 +96,64 @@ def service(folder: Path, sites: int) -> float:
     return took.total_seconds() / (last["round"] - first["round"])
 
 
-def bare(folder: Path, sites: int) -> float:
-    part = [sys.executable, __file__, "--bare"]
+def essential(folder: Path, sites: int) -> float:
+    return bare(folder, sites, "--essential")
+
+
+class Essentials:
+    """What no implementation of this protocol could leave out of a round."""
+
+    def __init__(self, home: Path, sites: int, payload: bytes) -> None:
+        self.state, self.log = StateFile(home / "state"), RunFolder(home)
+        self.releases = RunFolder(Path(tempfile.mkdtemp(dir=home)))
+        self.key, self.payload = Ed25519PrivateKey.generate(), payload
+        self.signature, self.masks = self.key.sign(LINE), [(bytes(32), True)] * (sites - 1)
+        slot = Slot("update", (len(payload) // 4,), Reals.compact(1, sites))
+        self.vector = Layout([slot], sites).zeros()
+
+    def at_a_site(self) -> None:
+        sha256(self.payload)
+        self.key.public_key().verify(self.signature, LINE)
+        self.log.append_log([LINE])
+        self.state.write(LINE)
+        self.releases.append_log([LINE])
+        add_masks(self.vector, self.masks)
+
+    def at_the_coordinator(self) -> None:
+        sha256(self.payload)
+        self.key.sign(LINE)
+        self.state.write(*[self.payload] * 4)  # the model, Adam's moments and the last good model
+        self.log.append_log([LINE])
+
+
+def bare(folder: Path, sites: int, *options: str) -> float:
+    part = [sys.executable, __file__, *options, "--bare"]
     return float(together(folder, [*part, "hub"], [[*part, f"site-{n}"] for n in range(sites)]))
 
 
-def bare_party(home: Path) -> None:
+def bare_party(home: Path, *, with_essentials: bool) -> None:
     """The model goes down and a vector comes up. A round ends when all have come."""
     proposal = load_proposal(Path("proposal.json"))
     rounds, sites = proposal.plan.method.rounds, len(proposal.sites)
     payload = np.random.default_rng(0).bytes(4 * proposal.plan.problem.parameters)
+    work = Essentials(home, sites, payload)
     if home.name != "hub":
         replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         with open_channel(load_identity(home, "site"), proposal) as channel:
             call = channel.stream_stream("/bare/Join")
             for _ in call(iter(replies.get, None), wait_for_ready=True):
+                if with_essentials:
+                    work.at_a_site()
                 replies.put(payload)
         return
     ends, finished = [], threading.Semaphore(0)
-    barrier = threading.Barrier(sites, lambda: ends.append(time.perf_counter()))
+
+    def end_round() -> None:
+        if with_essentials:
+            work.at_the_coordinator()
+        ends.append(time.perf_counter())
+
+    barrier = threading.Barrier(sites, end_round)
 
     def join(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         context.add_callback(finished.release)
@@ -136,20 +184,22 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1000, help="at least 20")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--bare", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--essential", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.bare:
-        bare_party(options.bare)
+        bare_party(options.bare, with_essentials=options.essential)
         return
     if options.dim > 1_000_000 or options.rounds < 20:
         parser.error("the bare exchange has no chunks, and a tenth of the rounds warms up")
-    seconds: dict[str, list[float]] = {"service": [], "bare": []}
+    seconds: dict[str, list[float]] = {"service": [], "bare": [], "essential": []}
     for _ in range(options.repeats):
         with tempfile.TemporaryDirectory() as scratch:
             plan = prepare(Path(scratch), options.sites, options.dim, options.rounds)
-            for kind in (bare, service):
+            for kind in (bare, essential, service):
                 seconds[kind.__name__].append(round(kind(Path(scratch), options.sites), 6))
-    ours, theirs = map(statistics.median, seconds.values())
+    ours, theirs, least = map(statistics.median, seconds.values())
     figures = {"seconds_per_round": ours, "bare_seconds_per_round": theirs}
+    figures["essential_seconds_per_round"] = least
     size = {"sites": options.sites, "dim": plan.problem.parameters, "rounds": options.rounds}
     print(json.dumps({**size, **figures, "ratio": round(ours / theirs, 2), "each": seconds}))
 

@@ -1,20 +1,21 @@
 """Everything that the coordinator needs to go on from a finished step, as one file."""
 
+import math
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-import safetensors
-import safetensors.numpy
+from pydantic import Field
 
 from coordinator.training import Learned
 from fairness.computation import Population
+from fairness.fields import Array
 from fairness.methods.base import ServerState
 from fairness.settings import Settings
 from federation.documents import parse_json, validate
 from federation.errors import InputError
-from federation.storage import write_file
+from federation.state_file import StateFile
+from secagg.framing import bytes_of
 
 _STATE = "state."
 
@@ -33,54 +34,74 @@ class Checkpoint:
     log_tail: tuple[bytes, ...] = ()
 
 
+class _Array(Settings):
+    dtype: Annotated[str, Field(pattern=r"^(<[fi][48]|\|b1)$")]
+    shape: list[Annotated[int, Field(ge=0)]]
+
+
 class _Header(Settings):
+    """One line of JSON. The bytes of the arrays follow it, in their order."""
+
     format: Literal[1] = 1
     step: int
     relayed: list[str]
     log_length: int
     log_tail: list[str]
+    arrays: dict[str, _Array]
 
 
-def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+def _arrays_of(learned: Learned | None) -> dict[str, Array]:
+    if learned is None:
+        return {}
+    return {
+        "records": np.array([learned.population.records]),
+        "group_counts": learned.population.group_counts,
+        "input_mean": learned.input_mean,
+        "input_scale": learned.input_scale,
+        **{_STATE + name: array for name, array in vars(learned.state).items()},
+        **({} if learned.last_good is None else {"last_good": learned.last_good}),
+    }
+
+
+def _learned_of(arrays: dict[str, Array], state_type: type[ServerState]) -> Learned | None:
+    if not arrays:
+        return None
+    state = {n.removeprefix(_STATE): a for n, a in arrays.items() if n.startswith(_STATE)}
+    return Learned(
+        Population(int(arrays["records"][0]), arrays["group_counts"]),
+        arrays["input_mean"],
+        arrays["input_scale"],
+        state_type(**state),
+        arrays.get("last_good"),
+    )
+
+
+def save_checkpoint(file: StateFile, checkpoint: Checkpoint) -> None:
+    """Every round waits for this, so the arrays go to the file without a copy."""
+    arrays = _arrays_of(checkpoint.learned)
     header = _Header(
         step=checkpoint.step,
         relayed=[each.hex() for each in checkpoint.relayed],
         log_length=checkpoint.log_length,
         log_tail=[line.decode() for line in checkpoint.log_tail],
+        arrays={n: _Array(dtype=a.dtype.str, shape=list(a.shape)) for n, a in arrays.items()},
     )
-    tensors = {"header": np.frombuffer(header.model_dump_json().encode(), np.uint8)}
-    if learned := checkpoint.learned:
-        tensors |= {
-            "records": np.array([learned.population.records]),
-            "group_counts": learned.population.group_counts,
-            "input_mean": learned.input_mean,
-            "input_scale": learned.input_scale,
-            **{_STATE + name: array for name, array in vars(learned.state).items()},
-        }
-        if learned.last_good is not None:
-            tensors["last_good"] = learned.last_good
-    contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    # It holds exact group counts, which the log may withhold.
-    write_file(path, safetensors.numpy.save(contiguous), secret=True)
+    file.write(header.model_dump_json().encode(), b"\n", *map(bytes_of, arrays.values()))
 
 
-def load_checkpoint(path: Path, state_type: type[ServerState]) -> Checkpoint:
-    source = f"the checkpoint {path}"
+def load_checkpoint(file: StateFile, state_type: type[ServerState]) -> Checkpoint:
+    source, stored = f"the checkpoint {file.path}", file.read()
+    if stored is None:
+        return Checkpoint()
     try:
-        tensors = safetensors.numpy.load(path.read_bytes())
-        header = validate(_Header, parse_json(tensors["header"].tobytes(), source), source)
-        state = {n.removeprefix(_STATE): a for n, a in tensors.items() if n.startswith(_STATE)}
-        learned = None
-        if state:
-            learned = Learned(
-                Population(int(tensors["records"][0]), tensors["group_counts"]),
-                tensors["input_mean"],
-                tensors["input_scale"],
-                state_type(**state),
-                tensors.get("last_good"),
-            )
+        start = stored.index(b"\n") + 1
+        header, arrays = validate(_Header, parse_json(stored[:start], source), source), {}
+        for name, each in header.arrays.items():
+            values = np.frombuffer(stored, each.dtype, math.prod(each.shape), start)
+            arrays[name], start = values.reshape(each.shape).copy(), start + values.nbytes
+        learned = _learned_of(arrays, state_type)
         relayed = tuple(map(bytes.fromhex, header.relayed))
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot use {source}: it is damaged. Restore it from a backup."
         ) from error

@@ -26,6 +26,7 @@ from federation.proposal import Proposal
 from federation.queries import encode_query
 from federation.run_folder import RunFolder
 from federation.schedule import Step
+from federation.state_file import StateFile
 from federation.verifier import verify_log
 from secagg.framing import Buffer, sha256
 from secagg.layout import Aggregate
@@ -60,7 +61,7 @@ class Run:
             problem = proposal.plan.problem
             given = decode_model(problem, model_file, trained.model, trained.model_file_sha256)
         self._training = Training(proposal, given)
-        self._checkpoint_file = folder.path / "checkpoint.safetensors"
+        self._checkpoint_file = StateFile(folder.path / "checkpoint.state")
         self._receipts_file = folder.path / "receipts.json"
         self._recent: deque[bytes] = deque(maxlen=2 * _LAST_RECORDS)
         self._checkpoint = Checkpoint()
@@ -73,8 +74,9 @@ class Run:
             self.record(start_of(proposal))
 
     def _resume(self) -> None:
-        if self._checkpoint_file.exists():
-            self._checkpoint = load_checkpoint(self._checkpoint_file, self._training.state_type)
+        self._checkpoint = load_checkpoint(self._checkpoint_file, self._training.state_type)
+        if self._checkpoint.step:  # a crash may have come before it was synced
+            save_checkpoint(self._checkpoint_file, self._checkpoint)
         if self._receipts_file.exists():
             self.receipts = set(documents.load(_Receipts, self._receipts_file, "receipts").sites)
         if (lacking := self._checkpoint.log_length - self.log.length) > 0:
@@ -178,7 +180,7 @@ class Run:
 
     def _drop_checkpoint(self) -> None:
         """It holds counts that the log withholds, and a finished folder gets passed around."""
-        self._checkpoint_file.unlink(missing_ok=True)
+        self._checkpoint_file.remove()
 
     def _end(self, model: Model | None, stopped: str | None) -> End:
         if model is None:

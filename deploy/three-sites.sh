@@ -8,7 +8,6 @@ if [ $# -ne 4 ]; then
   exit 2
 fi
 plan=$1 train=$2 test=$3 out=$4
-export OMP_NUM_THREADS=1 # the agents share this machine's cores
 
 mkdir "$out"
 fairsum coordinator init "$out/hub" --host localhost

@@ -72,6 +72,10 @@ class Architecture(Settings):
         return self
 
     @property
+    def is_dense(self) -> bool:
+        return self.kind in ("logistic", "mlp")
+
+    @property
     def takes_images(self) -> bool:
         return self.kind in _DEFAULTS
 

@@ -1,19 +1,17 @@
 """A model on the sites' test records, summed by attribute cell and label."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fairness.computation import Computation, Query
 from fairness.fields import Argument, Array, Arrays, Deviations, Field, Kind
 from fairness.figures import Tables
+from fairness.learner import Learner
 from fairness.problem import Model, Problem, Rows
 from fairness.site_data import SiteData
 from fairness.tally import ExactTally, Tally
-
-if TYPE_CHECKING:
-    from fairness.learner import Learner
 
 BINS = 200
 CALIBRATION_BINS = 10
@@ -86,7 +84,7 @@ class Evaluation(Computation):
         right = probabilities.argmax(axis=1) == data.test.labels
         return Assessed(losses, right.astype(np.int64), probabilities[:, -1])
 
-    def learner(self, data: SiteData) -> "Learner":
+    def learner(self, data: SiteData) -> Learner:
         return data.test_learner
 
     def site_step(self, data: SiteData, query: Query) -> Arrays:

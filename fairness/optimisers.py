@@ -16,12 +16,19 @@ def cosine(round_number: int, rounds: int) -> float:
     return 0.5 * (1 + math.cos(math.pi * (round_number - 1) / rounds))
 
 
-def adam(moments: Array, gradient: Array, step: int) -> tuple[Array, Array]:
-    """The direction of Adam's step number `step`, and its new first and second moments."""
-    first = _BETAS[0] * moments[0] + (1 - _BETAS[0]) * gradient
-    second = _BETAS[1] * moments[1] + (1 - _BETAS[1]) * gradient**2
-    deviation = np.sqrt(second / (1 - _BETAS[1] ** step)) + _ADAM_EPSILON
-    return first / (1 - _BETAS[0] ** step) / deviation, np.stack([first, second])
+def adam(
+    parameters: Array, moments: Array, gradient: Array, rate: float, step: int
+) -> tuple[Array, Array]:
+    """The parameters and both moments after Adam's step number `step`, all in float32."""
+    work, after = gradient.astype(np.float32), np.empty_like(moments)
+    for beta, before, moment, new in zip(_BETAS, moments, after, (work, work * work), strict=True):
+        np.multiply(before, beta, out=moment)
+        moment += np.multiply(new, 1 - beta, out=new)
+    np.sqrt(np.divide(after[1], 1 - _BETAS[1] ** step, out=work), out=work)
+    work += _ADAM_EPSILON
+    np.divide(after[0], work, out=work)
+    work *= rate / (1 - _BETAS[0] ** step)
+    return np.subtract(parameters, work, out=work), after
 
 
 def project_to_simplex(point: Array, floor: float) -> Array:

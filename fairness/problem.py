@@ -60,6 +60,11 @@ class Problem:
         return tensor_shapes(self.layers)
 
     @property
+    def activations(self) -> int:
+        """Of one record, in the layers that are known."""
+        return self.inputs + sum(layer.outputs for layer in self.layers)
+
+    @property
     def plugin(self) -> ModelPin | None:
         return self.architecture.plugin if self.architecture else None
 

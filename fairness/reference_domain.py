@@ -35,7 +35,7 @@ class ReferenceDomain(Computation):
 
     def site_step(self, data: SiteData, query: Query) -> Arrays:
         first, second = np.zeros(self.problem.inputs), np.zeros(self.spread_shape)
-        for part in data.train_learner.standardised(query.model):
+        for part in data.autograd_learner.standardised(query.model):
             inputs = part.astype(np.float64)
             first += inputs.sum(axis=0)
             second += inputs.T @ inputs if second.ndim == 2 else np.square(inputs).sum(axis=0)

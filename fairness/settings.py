@@ -30,11 +30,8 @@ class Settings(BaseModel):
     @classmethod
     def _know_every_key(cls, table: Any) -> Any:
         if isinstance(table, dict):
-            faults = [
-                f"unknown key {key!r}. {suggestion(key, cls.model_fields)}"
-                for key in table
-                if key not in cls.model_fields
-            ]
+            known = cls.model_fields
+            faults = [f"unknown key {k!r}. {suggestion(k, known)}" for k in table if k not in known]
             if faults:
                 raise ValueError(" ".join(faults))
         return table

@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairness.dense import DenseLearner
+from fairness.fields import Array
+from fairness.learner import Learner
 from fairness.problem import Problem, Rows
 
 if TYPE_CHECKING:
-    from fairness.learner import Learner
     from fairness.private.clipping import ClippingLearner
+    from fairness.torch_learner import TorchLearner
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,23 @@ class SiteData:
         return np.random.default_rng([self.batch_seed, round_number])
 
     @cached_property
-    def train_learner(self) -> "Learner":
-        return self._learner(self.train)
+    def train_learner(self) -> Learner:
+        return learner_for(self.problem, self.train.inputs, self.device, self.batch_seed)
 
     @cached_property
-    def test_learner(self) -> "Learner":
-        return self._learner(self.test)
+    def test_learner(self) -> Learner:
+        return learner_for(self.problem, self.test.inputs, self.device, self.batch_seed)
+
+    @cached_property
+    def autograd_learner(self) -> "TorchLearner":
+        """On the training rows, for a method that builds an objective of its own."""
+        from fairness.torch_learner import TorchLearner
+
+        return TorchLearner(self.problem, self.train.inputs, self.device, self.batch_seed)
 
     @cached_property
     def clipping_learner(self) -> "ClippingLearner":
-        """In a private run, this and the next take the place of the two above."""
+        """In a private run, this and the next take the place of those above."""
         return self._clipping_learner(self.train)
 
     @cached_property
@@ -53,7 +63,10 @@ class SiteData:
 
         return ClippingLearner(self.problem, rows.inputs, self.device)
 
-    def _learner(self, rows: Rows) -> "Learner":
-        from fairness.learner import Learner
 
-        return Learner(self.problem, rows.inputs, self.device, self.batch_seed)
+def learner_for(problem: Problem, inputs: Array, device: str = "cpu", seed: int = 0) -> Learner:
+    if device == "cpu" and problem.architecture and problem.architecture.is_dense:
+        return DenseLearner(problem, inputs)
+    from fairness.torch_learner import TorchLearner
+
+    return TorchLearner(problem, inputs, device, seed)

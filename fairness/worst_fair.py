@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from fairness.fields import Array, Arrays
-from fairness.learner import Learner
 from fairness.problem import Model, Rows
+from fairness.torch_learner import TorchLearner
 
 if TYPE_CHECKING:
     from fairness.methods.wfds import WfdsSettings
@@ -60,7 +60,7 @@ class WorstFair:
     """`weights` has an entry for each of `rows`. `arrays` holds the reference domain."""
 
     settings: "WfdsSettings"
-    learner: Learner
+    learner: TorchLearner
     rows: Rows
     weights: Array
     arrays: Arrays

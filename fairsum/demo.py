@@ -1,7 +1,6 @@
 """`fairsum demo`: a whole federation on loopback, each party in a process of its own."""
 
 import itertools
-import os
 import socket
 import subprocess
 import sys
@@ -49,7 +48,6 @@ def _party(arguments: Sequence[str | Path], log: Path | None) -> Iterator[subpro
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=stack.enter_context(log.open("wb")) if log else None,
-            env={**os.environ, "OMP_NUM_THREADS": "1"},  # the parties share this machine's cores
         )
         stack.callback(process.wait)
         stack.callback(process.terminate)

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from fairsum.health import serving_health
-from fairsum.metrics import serving_metrics
 from fairsum.progress import progress
+from fairsum.threads import thread_budget
 from federation.addresses import Address
 from federation.cards import Role
 from federation.log_records import Record
@@ -13,7 +12,7 @@ from federation.observer import Observer
 from federation.proposal import Proposal
 
 
-class _Audience(Observer):
+class Audience(Observer):
     def __init__(self, observers: Sequence[Observer]) -> None:
         self._observers = observers
 
@@ -48,8 +47,14 @@ def monitored(
 ) -> Iterator[Observer]:
     with ExitStack() as stack:
         observers: list[Observer] = [stack.enter_context(progress(proposal.plan))]
+        if role == "site":
+            observers.append(stack.enter_context(thread_budget()))
         if health:
+            from fairsum.health import serving_health
+
             observers.append(stack.enter_context(serving_health(health)))
         if metrics:
+            from fairsum.metrics import serving_metrics
+
             observers.append(stack.enter_context(serving_metrics(metrics, proposal, role)))
-        yield _Audience(observers)
+        yield Audience(observers)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TextIO
 
 from fairness.fields import Array
+from fairness.site_data import learner_for
 from fairsum.runs import OpenedRun, open_run
 from fairsum.spreadsheets import spreadsheet_text
 from federation.errors import RunError
@@ -29,10 +30,8 @@ class Predictor:
         self._plan, self._model, self._observer = plan, model, observer
 
     def probabilities(self, source: Source) -> Array:
-        from fairness.learner import Learner
-
         inputs = read_inputs(source, self._plan, self._observer)
-        return Learner(self._plan.problem, inputs).probabilities(self._model)
+        return learner_for(self._plan.problem, inputs).probabilities(self._model)
 
 
 def write_predictions(run_folder: Path, file: Path, out: TextIO, observer: Observer) -> None:

@@ -9,6 +9,8 @@ from secagg.buffers import borrow
 from secagg.errors import ProtocolError
 from secagg.framing import Buffer
 
+CHUNK_BYTES = 2**20
+
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _ALIGNMENT = 8
@@ -39,8 +41,10 @@ def room_for(size: int) -> memoryview:
     return borrow(padding + size)[padding:].data
 
 
-def joined(pieces: Sequence[Buffer]) -> memoryview:
-    whole, place = room_for(sum(map(len, pieces))), 0
+def joined(pieces: Sequence[Buffer]) -> Buffer:
+    if (size := sum(map(len, pieces))) <= CHUNK_BYTES:
+        return b"".join(pieces)  # which gRPC takes as it is, for every site
+    whole, place = room_for(size), 0
     for piece in pieces:
         whole[place : place + len(piece)] = piece
         place += len(piece)

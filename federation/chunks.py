@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from federation import bulk, wire
+from federation.bulk import CHUNK_BYTES
 from federation.generated import wire_pb2 as pb
 from secagg.errors import ProtocolError
 from secagg.framing import Buffer
-
-CHUNK_BYTES = 2**20
 
 # A chunk is the same field of both envelopes, so either one's code reads and writes it.
 _TAG = pb.SiteMessage(chunk=pb.Chunk()).SerializeToString()[:1]

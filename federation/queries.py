@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Asked:
     arrays: dict[str, Buffer]
     hashes: dict[str, bytes]
 
-    @property
+    @cached_property
     def digest(self) -> bytes:
         parts: list[Part] = [self.step]
         for name_and_hash in sorted(self.hashes.items()):

@@ -50,6 +50,11 @@ def write_file(path: Path, data: bytes, *, secret: bool = False) -> None:
     _sync(path.parent)
 
 
+def sync_data(descriptor: int) -> None:
+    """The content and the size, without waiting for the time of the change."""
+    getattr(os, "fdatasync", os.fsync)(descriptor)
+
+
 def make_folder(path: Path, *, secret: bool = False) -> None:
     """Its parent must exist. After a crash, what was synced into it is still reachable."""
     if not path.is_dir():
@@ -95,11 +100,11 @@ def locked(folder: Path, patience: float = _PROBE_SECONDS, name: str = _LOCK) ->
         lock.release()
 
 
-def is_locked(folder: Path) -> bool:
-    if not (folder / _LOCK).exists():
+def is_locked(folder: Path, name: str = _LOCK) -> bool:
+    if not (folder / name).exists():
         return False
     try:
-        with FileLock(folder / _LOCK, timeout=0):
+        with FileLock(folder / name, timeout=0):
             return False
     except Timeout:
         return True

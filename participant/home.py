@@ -19,6 +19,7 @@ from federation.identity import Identity, create_home, identity_for, load_identi
 from federation.observer import Observer
 from federation.plugins import require_plugins
 from federation.proposal import FEWEST_SITES, Proposal
+from federation.state_file import StateFile
 from federation.storage import locked, make_folder, read_file, write_file
 from participant.encoding import read_records
 from participant.ledger import Charge, Ledger
@@ -65,7 +66,7 @@ class Home:
 
     def run_folder(self, proposal_digest: bytes) -> SiteFolder:
         name = proposal_digest[:FINGERPRINT_BYTES].hex()
-        answered = self._approvals / f"{name}.answered"
+        answered = StateFile(self._approvals / f"{name}.answered")
         return SiteFolder(
             self.path / "runs" / name,
             answered,

@@ -61,7 +61,7 @@ def on_device(data: SiteData, device: str) -> SiteData:
     """Where a site computes is its own choice, and no part of the plan."""
     if device == data.device:
         return data
-    from fairness.learner import check_device
+    from fairness.torch_learner import check_device
 
     try:
         check_device(device)

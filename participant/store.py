@@ -15,6 +15,7 @@ from federation import documents
 from federation.documents import Hex32
 from federation.proposal import Proposal
 from federation.run_folder import RunFolder
+from federation.state_file import StateFile
 from federation.storage import naming
 from participant.ledger import Account, AccountFile, Charge, MemoryAccount
 
@@ -103,17 +104,18 @@ class SiteFolder(RunFolder):
     The last three lie outside it, so that moving the folder away resets no limit.
     """
 
-    answered_file: Path
+    answered_file: StateFile
     account: AccountFile
     releases_file: Path
 
     def answered(self) -> Answered | None:
-        if not self.answered_file.exists():
+        if (stored := self.answered_file.read()) is None:
             return None
-        return documents.load(Answered, self.answered_file, "record of answers")
+        source = f"the record of answers {self.answered_file.path}"
+        return documents.validate(Answered, documents.parse_json(stored, source), source)
 
     def save_answered(self, answered: Answered) -> None:
-        documents.save(self.answered_file, answered)
+        self.answered_file.write(answered.model_dump_json().encode())
 
     def note_release(self, release: Release) -> None:
         with naming(self.releases_file), self.releases_file.open("a+b") as file:

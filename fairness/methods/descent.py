@@ -89,10 +89,11 @@ class Descent(Method[SettingsT, StateT]):
             parameters = state.parameters - settings.learning_rate * gradient
             mean = state.mean_iterate + (parameters - state.mean_iterate) / round_number
             return replace(state, parameters=parameters.astype(np.float32), mean_iterate=mean)
-        direction, moments = optimisers.adam(state.moments, gradient, round_number)
         rate = settings.learning_rate * optimisers.cosine(round_number, settings.rounds)
-        parameters = (state.parameters - rate * direction).astype(np.float32)
-        return replace(state, parameters=parameters, moments=moments.astype(np.float32))
+        parameters, moments = optimisers.adam(
+            state.parameters, state.moments, gradient, rate, round_number
+        )
+        return replace(state, parameters=parameters, moments=moments)
 
     @property
     def delivers_its_iterate(self) -> bool:

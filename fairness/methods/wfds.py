@@ -97,7 +97,7 @@ class Wfds(LocalTraining[WfdsSettings, WfdsState]):
             weights = importance(equal, counts, data.train.groups)
         (rng,) = data.rng(query.round).spawn(1)
         objective = WorstFair(
-            self.settings, data.train_learner, data.train, weights, query.arrays, rng
+            self.settings, data.autograd_learner, data.train, weights, query.arrays, rng
         )
         share = self.mass(data, query)
         return {"update": share * self.train(data, query, objective.gradient), **sums}

@@ -93,7 +93,7 @@ class PluginMethod(Descent[PluginSettings, PluginState]):
         batch = self.batch(data, query, data.rng(query.round))
         shared = {name: query.arrays[_OWN + name] for name in self.settings.plugin.shared}
         gradient, losses, sums = gradient_and_sums(
-            self.plugin, self.settings.plugin, data.train_learner, query, batch, shared
+            self.plugin, self.settings.plugin, data.autograd_learner, query, batch, shared
         )
         own = {_OWN + name: array for name, array in sums.items()}
         return {"gradient": gradient, **groups.risk_sums(self.problem, batch.groups, losses), **own}

@@ -6,17 +6,17 @@ import torch
 from fairness.computation import Query
 from fairness.errors import PluginError
 from fairness.fields import Array, Arrays
-from fairness.learner import Learner
 from fairness.methods.descent import Batch
 from fairness.plugins import contract
 from fairness.plugins.method import check_shapes
 from fairness.plugins.pins import MethodPin
+from fairness.torch_learner import TorchLearner
 
 
 def gradient_and_sums(
     plugin: contract.Method,
     pin: MethodPin,
-    learner: Learner,
+    learner: TorchLearner,
     query: Query,
     batch: Batch,
     shared: Arrays,

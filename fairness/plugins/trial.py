@@ -5,11 +5,11 @@ import numpy as np
 from fairness.architectures import initial_parameters
 from fairness.computation import Population, Query
 from fairness.errors import PluginError
-from fairness.learner import Learner
 from fairness.plugins.method import PluginMethod, PluginSettings
 from fairness.plugins.model import first_parameters
 from fairness.problem import Model, Problem, Rows
 from fairness.site_data import SiteData
+from fairness.torch_learner import TorchLearner
 
 _ROWS = 3
 
@@ -28,13 +28,13 @@ def _made_up(problem: Problem) -> tuple[Rows, Model]:
 
 def try_model(problem: Problem, *, private: bool) -> None:
     rows, model = _made_up(problem)
-    learner = Learner(problem, rows.inputs)
+    learner = TorchLearner(problem, rows.inputs)
     learner.gradient(model, None, rows.labels, np.ones(_ROWS))
     if private:
         from fairness.private.clipping import ClippingLearner
 
         ClippingLearner(problem, rows.inputs)
-    fewer = Learner(problem, rows.inputs[:-1]).probabilities(model)
+    fewer = TorchLearner(problem, rows.inputs[:-1]).probabilities(model)
     if not np.allclose(learner.probabilities(model)[:-1], fewer, atol=1e-4):
         raise PluginError(
             "the model's output for a record is not finite, is random, or depends on the other "

@@ -17,9 +17,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fairness.fields import Array
-from fairness.learner import Learner, Slope
+from fairness.learner import Slope
 from fairness.private.layers import WEIGHTED, check_input, check_layers
 from fairness.problem import Model, Problem
+from fairness.torch_learner import TorchLearner
 
 _MOST_ROWS = 2048
 _ALIGNMENT = 16  # float32 values in 64 bytes
@@ -38,7 +39,7 @@ def _aligned_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
     return functional.linear(inputs, weight, layer.bias)
 
 
-class ClippingLearner(Learner):
+class ClippingLearner(TorchLearner):
     """A record's values do not depend on its place among the others, to the last bit.
 
     Matrix products round differently with a batch's size and a row's alignment. A model chosen to

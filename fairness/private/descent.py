@@ -5,7 +5,7 @@ depends on its own size, and it has no say in which rows a round samples.
 """
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import model_validator
@@ -13,13 +13,11 @@ from pydantic import model_validator
 from fairness import groups, optimisers
 from fairness.computation import Population, Query
 from fairness.fields import Array, Arrays, Field, Kind
+from fairness.learner import Slope
 from fairness.methods.base import Method, MethodSettings, ServerState
 from fairness.problem import Problem
 from fairness.settings import Moderate, NonNegative, Positive
 from fairness.site_data import SiteData
-
-if TYPE_CHECKING:
-    from fairness.learner import Slope
 
 _ONE_STEP = (
     "a private method takes one step for each sum, since local steps on a site's share of the "
@@ -111,7 +109,7 @@ class PrivateDescent(Method[SettingsT, StateT]):
         data: SiteData,
         query: Query,
         weights: Array | None = None,
-        slope: "Slope | None" = None,
+        slope: Slope | None = None,
     ) -> tuple[dict[str, Array], Array]:
         """This class's fields, and the sample's losses. `weights` has one for each site row."""
         train = data.train
@@ -138,10 +136,11 @@ class PrivateDescent(Method[SettingsT, StateT]):
     def descend(self, state: StateT, aggregate: Arrays, round_number: int) -> StateT:
         settings = self.settings
         gradient = aggregate["gradient"] / state.size + settings.weight_decay * state.parameters
-        direction, moments = optimisers.adam(state.moments, gradient, round_number)
         rate = settings.learning_rate * optimisers.cosine(round_number, settings.rounds)
-        parameters = (state.parameters - rate * direction).astype(np.float32)
-        return replace(state, parameters=parameters, moments=moments.astype(np.float32))
+        parameters, moments = optimisers.adam(
+            state.parameters, state.moments, gradient, rate, round_number
+        )
+        return replace(state, parameters=parameters, moments=moments)
 
 
 def equal_weights(population: Population) -> Array:

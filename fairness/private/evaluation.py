@@ -6,7 +6,6 @@ are summed too, scaled so that one record changes them all together by at most 1
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,13 +14,11 @@ from fairness.computation import Query
 from fairness.evaluation import Evaluation, totals
 from fairness.fields import Array, Arrays, Deviations, Field, Kind
 from fairness.intervals import Estimate
+from fairness.learner import Learner
 from fairness.private.census import SIGNIFICANT
 from fairness.private.descent import capped
 from fairness.site_data import SiteData
 from fairness.tally import Tally
-
-if TYPE_CHECKING:
-    from fairness.learner import Learner
 
 # The loss histogram's knots, as shares of the cap. Few are high, where noise costs a CVaR most.
 _KNOTS = np.array([*np.linspace(0, 0.3, 10), 0.37, 0.45, 0.6, 1])
@@ -62,7 +59,7 @@ class PrivateEvaluation(Evaluation):
         residual = "the total of score less label, by attributes"
         return *fields, Field("residual", shape[:1], Kind.STATISTIC, 1.0, residual, 0.08)
 
-    def learner(self, data: SiteData) -> "Learner":
+    def learner(self, data: SiteData) -> Learner:
         return data.clipping_test_learner
 
     def site_step(self, data: SiteData, query: Query) -> Arrays:

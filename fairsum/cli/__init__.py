@@ -51,7 +51,7 @@ def _root(
 def _fail(message: str, code: int) -> NoReturn:
     from fairsum.terminal import remark
 
-    remark(message, "error", exit_code=code)
+    remark(message, "info" if code > 128 else "error", exit_code=code)  # above 128: it was stopped
     sys.exit(code)
 
 

@@ -50,15 +50,17 @@ def simulate(
     """Run a plan in one process, with real masks."""
     from fairsum import simulation
     from fairsum.conclusion import conclude
+    from fairsum.monitoring import Audience
     from fairsum.plans import read_plan
     from fairsum.progress import Notices, progress
     from fairsum.splits import Split
+    from fairsum.threads import thread_budget
 
     loaded = read_plan(plan_file, seed)
     plan, how = loaded.plan, None if split is None else Split.parse(split)
     site_data = simulation.load_sites(plan, data, test, sites, how, Notices(), device)
-    with progress(plan) as display:
-        simulation.simulate(plan, site_data, out, display, loaded.model_file)
+    with progress(plan) as display, thread_budget() as threads:
+        simulation.simulate(plan, site_data, out, Audience([display, threads]), loaded.model_file)
     conclude(out)
 
 

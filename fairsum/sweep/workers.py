@@ -10,6 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 from fairsum.sweep.jobs import Inputs, Job, Outcome, work
 from fairsum.terminal import remark
+from fairsum.threads import cores, use_threads
 from federation.errors import InputError, RunError
 
 Outcomes = Generator[Outcome, None, None]
@@ -20,7 +21,7 @@ _CONNECT_SECONDS = 10
 
 
 def _prepare_worker(threads: int) -> None:
-    os.environ.setdefault("OMP_NUM_THREADS", str(threads))  # torch is not loaded yet
+    use_threads(threads)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep ends its workers itself
 
     def leave_with_the_sweep() -> None:
@@ -32,12 +33,9 @@ def _prepare_worker(threads: int) -> None:
 
 
 def on_this_machine(workers: int | None, jobs: Sequence[Job], inputs: Inputs) -> Outcomes:
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    workers, before = min(workers or cores, len(jobs)), set(multiprocessing.active_children())
+    workers, before = min(workers or cores(), len(jobs)), set(multiprocessing.active_children())
     # Never fork: torch's and gRPC's threads do not survive it.
-    context, threads = multiprocessing.get_context("spawn"), max(cores // workers, 1)
+    context, threads = multiprocessing.get_context("spawn"), max(cores() // workers, 1)
     with ProcessPoolExecutor(workers, context, _prepare_worker, (threads,)) as pool:
         try:
             for future in as_completed(pool.submit(work, job, inputs) for job in jobs):

@@ -116,7 +116,7 @@ def test_a_crash_between_checkpoint_and_log_records_the_round_once(
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_text("x")])
 def test_a_lost_checkpoint_is_a_clear_error(federation, damage):
     federation.advance_to(4)
-    damage(federation.folder.path / "checkpoint.safetensors")
+    damage(federation.folder.path / "checkpoint.state")
     with pytest.raises(InputError, match="from a backup"):
         federation.restart_coordinator()
 
@@ -147,7 +147,7 @@ def test_an_impossible_census_stops_the_run(federation, monkeypatch):
 
 def test_a_finished_folder_keeps_no_exact_counts(federation):
     federation.complete()
-    assert not (federation.folder.path / "checkpoint.safetensors").exists()
+    assert not (federation.folder.path / "checkpoint.state").exists()
 
 
 def test_saturation_is_logged_and_counts_stay_exact(tmp_path):

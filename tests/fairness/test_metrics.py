@@ -14,10 +14,10 @@ from fairness.evaluation import BINS
 from fairness.figures import Axis, GroupFigures, Tables
 from fairness.gaps import gaps as gaps_of
 from fairness.intervals import proportion, ratio
-from fairness.learner import Learner
 from fairness.metrics import figures
 from fairness.small_cells import merge_small
 from fairness.tally import ExactTally
+from fairness.torch_learner import TorchLearner
 from tests.support import solver, study
 from tests.support.federation import Federation
 
@@ -49,7 +49,7 @@ def test_figures_from_masked_sums_equal_scikit_learn_on_pooled_rows(tmp_path):
     records[0]["sex"] = ""
     federation = Federation(tmp_path, plan, study.sites_of(plan, [records[n::3] for n in range(3)]))
     run, rows = federation.complete(), study.encode(plan, records)
-    p = Learner(plan.problem, rows.inputs).probabilities(run.model())
+    p = TorchLearner(plan.problem, rows.inputs).probabilities(run.model())
     columns = {
         "sex": np.array([{"F": "Female", "M": "Male", "": "unknown"}[r["sex"]] for r in records]),
         "age": np.array(["<50" if int(row["age"]) < 50 else ">=50" for row in records]),
@@ -78,7 +78,7 @@ def scored(tmp_path_factory):
         Federation(tmp_path_factory.mktemp("run"), plan, data).complete(),
         study.encode(plan, records),
     )
-    losses, p = Learner(plan.problem, rows.inputs).score(run.model(), rows.labels)
+    losses, p = TorchLearner(plan.problem, rows.inputs).score(run.model(), rows.labels)
     return run.evaluation().figures, rows.labels, rows.groups, p[:, 1], losses
 
 

@@ -5,9 +5,9 @@ from torch import nn
 
 from fairness.architectures import Architecture, initial_parameters
 from fairness.errors import PluginError
-from fairness.learner import Learner
 from fairness.networks import bind
 from fairness.problem import Model, Problem
+from fairness.torch_learner import TorchLearner
 
 
 class Block(nn.Module):
@@ -57,7 +57,7 @@ def test_micro_batches_give_the_gradient_of_the_torch_module(twin, architecture,
     expected = nn.functional.cross_entropy(net(x), y, reduction="none")
     (weights @ expected.square()).backward()
     flat = nn.utils.parameters_to_vector(net.parameters()).detach().numpy()
-    learner = Learner(problem_of((3, 9, 13), 5, **architecture), x.flatten(1).numpy(), device)
+    learner = TorchLearner(problem_of((3, 9, 13), 5, **architecture), x.flatten(1).numpy(), device)
     learner.micro_batch = 4
     model = Model(flat, np.zeros(0), np.zeros(0))
     gradient, losses = learner.gradient(
@@ -74,7 +74,7 @@ def test_resnet18_has_its_usual_size_a_small_micro_batch_and_a_calm_start():
     # The usual 11,173,962 has two batch-normalisation parameters a channel; this has one bias.
     assert problem.parameters == 11_173_962 - 4_800
     rng = np.random.default_rng(0)
-    learner = Learner(problem, rng.random((2, 3072), np.float32))
+    learner = TorchLearner(problem, rng.random((2, 3072), np.float32))
     assert learner.micro_batch < 10
     model = Model(initial_parameters(problem.layers, rng), np.zeros(0), np.zeros(0))
     assert learner.score(model, np.array([0, 1]))[0] == pytest.approx(np.log(10), abs=1)

@@ -13,12 +13,12 @@ from torch import nn
 from fairness.architectures import Architecture, initial_parameters
 from fairness.computation import Population, Query
 from fairness.errors import PluginError
-from fairness.learner import Learner
 from fairness.private.clipping import ClippingLearner
 from fairness.private.layers import check_layers
 from fairness.private.methods import PRIVATE_METHODS
 from fairness.problem import NO_GROUP, Model, Problem, Rows
 from fairness.site_data import SiteData
+from fairness.torch_learner import TorchLearner
 from federation.schedule import Stage, computations_of
 from tests.support import private, study
 
@@ -123,7 +123,7 @@ def learner_of(shape, rows, seed=0, **architecture):
 )
 def test_ghost_clipping_equals_weighting_and_clipping_one_record_at_a_time(shape, architecture):
     problem, inputs, model, labels = learner_of(shape, 11, **architecture)
-    weights, plain = np.geomspace(0.01, 100, 11), Learner(problem, inputs)
+    weights, plain = np.geomspace(0.01, 100, 11), TorchLearner(problem, inputs)
     single = np.array(
         [plain.gradient(model, np.array([n]), labels[[n]], weights[[n]])[0] for n in range(11)]
     )

@@ -35,7 +35,7 @@ def test_probes_metrics_and_logs_follow_a_run_and_metrics_name_no_site(fairsum, 
         wait_until(lambda: scrape(metrics)[1]["fairsum_sites_connected",] == 1)
         agent.terminate()
         logged = [json.loads(line) for line in agent.communicate()[1].splitlines()]
-        assert (logged[-1]["level"], logged[-1]["exit_code"]) == ("error", 143)
+        assert (logged[-1]["level"], logged[-1]["exit_code"]) == ("info", 143)
         left = "fairsum_interruptions_total", "site disconnected"
         wait_until(lambda: scrape(metrics)[1]["fairsum_sites_awaited",] == 3)
         text, values = scrape(metrics)

@@ -21,9 +21,9 @@ def test_a_buffer_is_lent_again_only_when_no_view_of_it_is_left():
 def test_nothing_of_a_buffer_s_past_gets_into_a_message():
     count = SIZE // 4
     layout = Layout([Slot("n", (3,), Counts(3)), Slot("x", (count,), Reals.compact(1, 3))], 3)
-    (used := borrow(SIZE)).fill(0xAB)
-    place = used.ctypes.data
+    for used in [borrow(SIZE) for _ in range(8)]:
+        used.fill(0xAB)
     del used
     vector = layout.encode({"n": np.zeros(3, int), "x": np.zeros(count, np.float32)})
-    assert vector.storage.ctypes.data == place
+    assert vector.storage[0] == 0xAB
     assert Masked(vector, []).behind(b"head") == b"head\x01" + bytes(layout.nbytes - 1)

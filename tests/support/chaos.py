@@ -25,6 +25,7 @@ from federation.identity import new_coordinator, new_site
 from federation.observer import Observer
 from federation.proposal import propose
 from federation.run_folder import RunFolder
+from federation.state_file import StateFile
 from participant.ledger import AccountFile, Charge
 from participant.machine import Site
 from participant.store import SiteFolder
@@ -41,7 +42,7 @@ KINDS = {
         method={"rounds": 3}, aggregation={"threshold": 3, "accept_differencing": True}
     ),
 }
-FAULTS, MOST_EVENTS = 10, 5000
+FAULTS, MOST_EVENTS, SECTOR = 10, 5000, 512
 
 
 class CrashError(Exception):
@@ -65,7 +66,7 @@ class Chaos:
         self.proposal, self.hub, self.identities, self.data, self.calm = setting(kind)
         self.faults, self.writes = Counter(), 0
         self.budget = 0 if crash_at is not None else FAULTS
-        self.synced, self.masked, self.acting = {}, {}, None
+        self.synced, self.contents, self.masked, self.acting = {}, {}, {}, None
         self.coordinator, self.sites = None, [None] * len(self.data)
         self.streams = {}  # for each connected site, what is on its way up and down
         self.stores = [self.approve(site) for site in range(len(self.data))]
@@ -74,7 +75,10 @@ class Chaos:
         home = self.folder / f"site-{site}"
         (home / "run").mkdir(parents=True)
         store = SiteFolder(
-            home / "run", home / "answered", AccountFile(home / "charge"), home / "releases"
+            home / "run",
+            StateFile(home / "answered"),
+            AccountFile(home / "charge"),
+            home / "releases",
         )
         with patch("os.fsync"):
             store.account.write(Charge.of(self.proposal, "default"), b"")
@@ -97,6 +101,19 @@ class Chaos:
                 self.synced[found.st_ino] = safe
             raise CrashError
         self.synced[found.st_ino] = found.st_size
+        if stat.S_ISREG(found.st_mode):
+            self.contents[found.st_ino] = Path(f"/proc/self/fd/{descriptor}").read_bytes()
+
+    def fdatasync(self, descriptor):
+        """For a file that is overwritten. A crash keeps any of the sectors that were not synced."""
+        found, self.writes = os.fstat(descriptor), self.writes + 1
+        now = os.pread(descriptor, found.st_size, 0)
+        if self.writes == self.crash_at or self.strikes("crash", 0.02):
+            before = self.contents[found.st_ino].ljust(len(now), b"\0")
+            for start in range(0, len(now), SECTOR):
+                os.pwrite(descriptor, self.rng.choice([before, now])[start : start + SECTOR], start)
+            raise CrashError
+        self.contents[found.st_ino] = now
 
     def watching(self, add_masks):
         def watched(vector, keys):
@@ -180,6 +197,7 @@ class Chaos:
     def run(self):
         with (
             patch("os.fsync", self.fsync),
+            patch("os.fdatasync", self.fdatasync),
             patch.object(masks, "add_masks", self.watching(masks.add_masks)),
         ):
             for _ in range(MOST_EVENTS):

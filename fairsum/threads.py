@@ -1,0 +1,85 @@
+"""One budget of threads for the agents and simulations that a user runs on one machine.
+
+torch and BLAS each start a thread for every core, and their idle threads spin. Several such
+processes then take many times as long as they would with a share of the cores each.
+"""
+
+import itertools
+import math
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from threadpoolctl import threadpool_limits
+
+from federation.log_records import Epoch, Record
+from federation.observer import Observer
+from federation.storage import is_locked
+from secagg.masks import set_threads
+
+_VARIABLE = "OMP_NUM_THREADS"
+_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def cores() -> int:
+    """That this process may use, also within a container's limit."""
+    found = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # "max" is no limit
+        quota, period = map(int, _QUOTA.read_text().split())
+        found = min(found, math.ceil(quota / period))
+    return found
+
+
+def use_threads(count: int) -> None:
+    """For masks, BLAS and torch. A number that the user has set goes first."""
+    if (chosen := os.getenv(_VARIABLE, "")).isdecimal() and int(chosen):
+        set_threads(int(chosen))
+        return
+    set_threads(count)
+    threadpool_limits(count)
+    os.environ[_VARIABLE] = str(count)  # for torch, if it is loaded later
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(count)
+
+
+class ThreadBudget(Observer):
+    """Takes its share when keys are first agreed, since a study's other agents are there by then.
+
+    It keeps that share: another number of threads can round a sum differently.
+    """
+
+    def __init__(self, seats: Path | None) -> None:
+        self._seats, self._settled = seats, False
+
+    def recorded(self, record: Record) -> None:
+        if isinstance(record, Epoch) and not self._settled:
+            self._settled = True
+            seats = self._seats.glob("seat-*") if self._seats else ()
+            taken = sum(is_locked(seat.parent, seat.name) for seat in seats)
+            use_threads(max(cores() // max(taken, 1), 1))
+
+
+def _take_a_seat(stack: ExitStack) -> Path | None:
+    """Each process holds a lock file in one folder. Returns that folder, if it is this user's."""
+    folder = Path(tempfile.gettempdir(), f"fairsum-threads-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    if folder.is_symlink() or folder.stat().st_uid != os.getuid():
+        return None
+    for number in itertools.count():
+        with suppress(Timeout):
+            stack.enter_context(FileLock(folder / f"seat-{number}", timeout=0))
+            break
+    return folder
+
+
+@contextmanager
+def thread_budget() -> Iterator[ThreadBudget]:
+    with ExitStack() as stack:
+        seats = None
+        with suppress(OSError):  # without a temporary folder, it counts as alone
+            seats = _take_a_seat(stack)
+        yield ThreadBudget(seats)
