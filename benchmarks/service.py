@@ -115,7 +115,7 @@ class Essentials:
         sha256(self.payload)
         self.key.public_key().verify(self.signature, LINE)
         self.log.append_log([LINE])
-        self.state.write(LINE)
+        self.state.write(LINE, self.payload)
         self.releases.append_log([LINE])
         add_masks(self.vector, self.masks)
 

@@ -18,6 +18,7 @@ from federation.state_file import StateFile
 from secagg.framing import bytes_of
 
 _STATE = "state."
+_IF_DAMAGED = "Restore a copy that was made while the run was stopped, or make a new proposal."
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def save_checkpoint(file: StateFile, checkpoint: Checkpoint) -> None:
 
 
 def load_checkpoint(file: StateFile, state_type: type[ServerState]) -> Checkpoint:
-    source, stored = f"the checkpoint {file.path}", file.read()
+    source, stored = f"the checkpoint {file.path}", file.read(_IF_DAMAGED)
     if stored is None:
         return Checkpoint()
     try:
@@ -102,8 +103,6 @@ def load_checkpoint(file: StateFile, state_type: type[ServerState]) -> Checkpoin
         learned = _learned_of(arrays, state_type)
         relayed = tuple(map(bytes.fromhex, header.relayed))
     except (KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Cannot use {source}: it is damaged. Restore it from a backup."
-        ) from error
+        raise InputError(f"Cannot use {source}: it is damaged. {_IF_DAMAGED}") from error
     tail = tuple(line.encode() for line in header.log_tail)
     return Checkpoint(header.step, learned, relayed, header.log_length, tail)

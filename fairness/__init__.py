@@ -1,4 +1,4 @@
 """Methods, models and metrics. Server code sees aggregates only.
 
-Only a site step or a plug-in loads torch. An auditor never does, nor a coordinator without one.
+Only a plug-in, or a site step that needs autograd, loads torch. An auditor never does.
 """

@@ -31,7 +31,7 @@ class SiteData:
     device: str = "cpu"
 
     def rng(self, round_number: int) -> np.random.Generator:
-        """The same draws whenever a round is repeated, so a repeat releases nothing new."""
+        """The same draws whenever a round is repeated, so a restart does not change the model."""
         return np.random.default_rng([self.batch_seed, round_number])
 
     @cached_property

@@ -29,7 +29,7 @@ def check_device(name: str) -> None:
 class TorchLearner(Learner):
     """Only a micro-batch is on the device at a time.
 
-    `seed` and the model decide a plug-in's random draws, so a repeated query gets the same answer.
+    `seed` and the model decide a plug-in's random draws, so a restart does not change them.
     """
 
     def __init__(self, problem: Problem, inputs: Array, device: str = "cpu", seed: int = 0) -> None:
@@ -42,7 +42,7 @@ class TorchLearner(Learner):
         budget = _MOST_ACTIVATIONS
         if self.device.type == "cuda":
             budget *= 64
-            # A repeated query must get the same answer, at the precision of a CPU site's.
+            # Runs should be repeatable, and at the precision of a CPU site's.
             torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32 = True, False
         per_row = problem.activations
         if problem.plugin:

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -27,7 +27,7 @@ from federation.verifier import verify_log
 from participant.table import Source
 
 PathName = str | PathLike[str]
-Data = pd.DataFrame | PathName
+Data: TypeAlias = pd.DataFrame | PathName
 
 
 class _Logged(Observer):

@@ -7,6 +7,7 @@ processes then take many times as long as they would with a share of the cores e
 import itertools
 import math
 import os
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from federation.storage import is_locked
 from secagg.masks import set_threads
 
 _VARIABLE = "OMP_NUM_THREADS"
+_CHOSEN = os.getenv(_VARIABLE, "")  # by the user, since this module sets it too
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -36,8 +38,8 @@ def cores() -> int:
 
 def use_threads(count: int) -> None:
     """For masks, BLAS and torch. A number that the user has set goes first."""
-    if (chosen := os.getenv(_VARIABLE, "")).isdecimal() and int(chosen):
-        set_threads(int(chosen))
+    if _CHOSEN.isdecimal() and int(_CHOSEN):
+        set_threads(int(_CHOSEN))
         return
     set_threads(count)
     threadpool_limits(count)
@@ -49,7 +51,7 @@ def use_threads(count: int) -> None:
 class ThreadBudget(Observer):
     """Takes its share when keys are first agreed, since a study's other agents are there by then.
 
-    It keeps that share: another number of threads can round a sum differently.
+    It keeps that share: another number of threads can round a gradient differently.
     """
 
     def __init__(self, seats: Path | None) -> None:
@@ -58,8 +60,10 @@ class ThreadBudget(Observer):
     def recorded(self, record: Record) -> None:
         if isinstance(record, Epoch) and not self._settled:
             self._settled = True
-            seats = self._seats.glob("seat-*") if self._seats else ()
-            taken = sum(is_locked(seat.parent, seat.name) for seat in seats)
+            taken = 0
+            for seat in self._seats.glob("seat-*") if self._seats else ():
+                with suppress(OSError):
+                    taken += is_locked(seat.parent, seat.name)
             use_threads(max(cores() // max(taken, 1), 1))
 
 
@@ -67,7 +71,8 @@ def _take_a_seat(stack: ExitStack) -> Path | None:
     """Each process holds a lock file in one folder. Returns that folder, if it is this user's."""
     folder = Path(tempfile.gettempdir(), f"fairsum-threads-{os.getuid()}")
     folder.mkdir(0o700, exist_ok=True)
-    if folder.is_symlink() or folder.stat().st_uid != os.getuid():
+    found = folder.lstat()
+    if (found.st_mode, found.st_uid) != (stat.S_IFDIR | 0o700, os.getuid()):
         return None
     for number in itertools.count():
         with suppress(Timeout):

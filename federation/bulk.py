@@ -65,7 +65,7 @@ def take(message: Buffer, field: int) -> tuple[list[memoryview], bytes]:
     data, place = memoryview(message), 0
     values: list[memoryview] = []
     rest: list[memoryview] = []
-    for _ in range(_MOST_FIELDS):
+    for _ in range(_MOST_FIELDS + 1):
         if place == len(data):
             return values, b"".join(rest)
         tag, start = _read_varint(data, place)

@@ -43,8 +43,8 @@ class Assembler:
                 raise ProtocolError("a message came in the middle of another")
             self._check_size(len(data))
             return data
-        part, rest = bulk.take_last(bulk.take_last(data, _CHUNK)[0], _DATA)
-        total = wire.parse(pb.Chunk, rest).total
+        message, part = wire.without_bulk(pb.SiteMessage, data, _CHUNK, _DATA)
+        total = message.chunk.total
         self._check_size(total)
         if self._whole is None:
             self._whole = bulk.room_for(total)

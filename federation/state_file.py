@@ -6,6 +6,7 @@ synced too. The line lies within one sector, which a disk writes whole or not at
 """
 
 import re
+import zlib
 from pathlib import Path
 
 from federation.errors import InputError
@@ -13,11 +14,15 @@ from federation.storage import naming, sync_data, write_file
 from secagg.framing import Buffer
 
 _PAGE = 4096
-_POINTER = re.compile(rb"fairsum state 1 at ([0-9]{15}) for ([0-9]{15})\n")
+_POINTER = re.compile(rb"fairsum state 1 at ([0-9]{15}) for ([0-9]{15}) crc ([0-9a-f]{8})\n")
 
 
-def _pointer(start: int, size: int) -> bytes:
-    return b"fairsum state 1 at %015d for %015d\n" % (start, size)
+def _pointer(start: int, *pieces: Buffer) -> bytes:
+    """The checksum shows a copy that was made during a write."""
+    size, crc = sum(map(len, pieces)), 0
+    for piece in pieces:
+        crc = zlib.crc32(piece, crc)
+    return b"fairsum state 1 at %015d for %015d crc %08x\n" % (start, size, crc)
 
 
 class StateFile:
@@ -27,31 +32,32 @@ class StateFile:
         self.path = path
         self._place: tuple[int, int] | None = None  # of the content that is known to be durable
 
-    def read(self) -> bytes | None:
+    def read(self, advice: str) -> bytes | None:
+        """`advice` says what to do about a damaged file."""
         if not self.path.exists():
             return None
         whole = self.path.read_bytes()
         if found := _POINTER.match(whole):
-            start, size = map(int, found.groups())
-            if start + size <= len(whole):
-                return whole[start : start + size]
+            start, size = int(found[1]), int(found[2])
+            if size and _pointer(start, content := whole[start : start + size]) == found[0]:
+                return content
         raise InputError(
-            f"Cannot use {self.path}: it is damaged, or from a newer Fairsum. Restore it from a "
-            "backup."
+            f"Cannot use {self.path}: it is damaged, was copied while in use, or is from a newer "
+            f"Fairsum. {advice}"
         )
 
-    def write(self, *pieces: Buffer) -> None:
-        """The new content is the pieces, one after another."""
+    def write(self, *pieces: Buffer, afresh: bool = False) -> None:
+        """The new content is the pieces in a row. Unless `afresh`, the old may stay beside it."""
         place, self._place, size = self._place, None, sum(map(len, pieces))
-        if place is None:  # what an earlier process or a failed write left may not be synced
+        if afresh or place is None:  # what another process or a failed write left may be unsynced
             start = _PAGE
-            whole = b"".join([_pointer(start, size).ljust(_PAGE), *pieces])
+            whole = b"".join([_pointer(start, *pieces).ljust(_PAGE), *pieces])
             write_file(self.path, whole, secret=True)
         else:
             end = sum(place)
             start = _PAGE if _PAGE + size <= place[0] else end + -end % _PAGE
             with naming(self.path), self.path.open("r+b") as file:
-                for offset, content in ((start, pieces), (0, [_pointer(start, size)])):
+                for offset, content in ((start, pieces), (0, [_pointer(start, *pieces)])):
                     file.seek(offset)
                     file.writelines(content)
                     file.flush()

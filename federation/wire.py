@@ -51,9 +51,10 @@ def parse(kind: type[MessageT], data: bytes) -> MessageT:
         raise ProtocolError(f"a message is not a well-formed {kind.__name__}") from error
 
 
-def _without_bulk(
+def without_bulk(
     kind: type[MessageT], data: Buffer, body: int, field: int
 ) -> tuple[MessageT, Buffer]:
+    """The message without that field of that body, and a view of the field."""
     bodies, rest = bulk.take(data, body)
     if not bodies:
         return parse(kind, rest), b""
@@ -65,12 +66,12 @@ def _without_bulk(
 
 def from_coordinator(data: Buffer) -> tuple[pb.CoordinatorMessage, Buffer]:
     """A broadcast's query comes apart from the message, as a view of `data`."""
-    return _without_bulk(pb.CoordinatorMessage, data, _BROADCAST, pb.Broadcast.QUERY_FIELD_NUMBER)
+    return without_bulk(pb.CoordinatorMessage, data, _BROADCAST, pb.Broadcast.QUERY_FIELD_NUMBER)
 
 
 def from_site(data: Buffer) -> tuple[pb.SiteMessage, Buffer]:
     """A contribution's masked vector comes apart from the message, as a view of `data`."""
-    return _without_bulk(pb.SiteMessage, data, _CONTRIBUTION, pb.Contribution.MASKED_FIELD_NUMBER)
+    return without_bulk(pb.SiteMessage, data, _CONTRIBUTION, pb.Contribution.MASKED_FIELD_NUMBER)
 
 
 def broadcast_message(broadcast: pb.Broadcast, query: Sequence[Buffer]) -> Buffer:

@@ -14,6 +14,7 @@ from federation.schedule import Stage, Step
 from participant import releases
 from participant.store import Answered, Release, SiteStore, stored
 from secagg.errors import ProtocolError
+from secagg.framing import Buffer
 from secagg.layout import Vector
 
 
@@ -45,7 +46,7 @@ class Questions:
             population: Population | None = step.computation.census_among(arguments)
         else:
             population = self._check_relayed(step, broadcast)
-        memory = self._answered.memory_for(step.index)
+        memory = self._answered.memory
         query = Query(step.round, len(self._proposal.sites), arguments, population, memory)
         if objection := step.computation.objection(query):
             raise ProtocolError(f"in {step}, {objection}")
@@ -72,16 +73,34 @@ class Questions:
 
     def _compute(self, question: Question) -> Vector:
         step, query, plan = question.step, question.query, self._proposal.plan
+        if self._answered.sent and self._answered.step == step.index:
+            return self._repeat(step)
         if self._data is None:
             raise InputError(f"The coordinator asks for {step} again. Restore the approved data.")
-        # Stored before anything is computed, so that a restart cannot earn a second question.
-        self._save(Answered.of(step.index, question.asked.digest, query))
+        taken = Answered.of(step.index, question.asked.digest, query)
         if self._private:
+            self._save(taken)
             return releases.release(self._store.account, plan, step, self._data, query)
-        values = dict(step.computation.site_step(self._data, query))
-        if kept := {name: values.pop(name) for name in step.computation.kept}:
-            self._save(self._answered.model_copy(update={"kept": stored(kept)}))
-        return step.layout.encode(values)
+        try:
+            values = dict(step.computation.site_step(self._data, query))
+            kept = stored({name: values.pop(name) for name in step.computation.kept})
+            vector = step.layout.encode(values)
+        except Exception:
+            self._save(taken)  # a failure is an answer too, and earns no second question
+            raise
+        sent = taken.model_copy(update={"kept": kept or taken.kept, "sent": True})
+        self._save(sent, vector.buffer.data)
+        return vector
+
+    def _repeat(self, step: Step) -> Vector:
+        """The stored vector. Computed again, it could be rounded otherwise, as by more threads.
+
+        The other sites would cancel between the two sums, and leave a value of this one.
+        """
+        if len(vector := self._store.last_vector()) != step.layout.nbytes:
+            raise ProtocolError(f"it asked for {step} again after the end of the run")
+        self._save(self._answered, vector)  # a crash may have come before it was durable
+        return step.layout.copy_of(vector)
 
     def close(self, head: bytes) -> None:
         """Take no more queries, and no other end than `head`, even if the site's log is lost."""
@@ -92,10 +111,12 @@ class Questions:
     def forget_last_release(self) -> None:
         if self._private:
             releases.close(self._store.account)
+        elif self._answered.sent:
+            self._save(self._answered)
 
-    def _save(self, answered: Answered) -> None:
+    def _save(self, answered: Answered, vector: Buffer = b"") -> None:
         self._answered = answered
-        self._store.save_answered(answered)
+        self._store.save_answered(answered, vector)
 
     def _allowed_step(self, index: int, digest: bytes, first_in_epoch: bool) -> Step:
         last, due = self._answered, self._answered.step + 1

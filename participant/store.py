@@ -18,8 +18,11 @@ from federation.run_folder import RunFolder
 from federation.state_file import StateFile
 from federation.storage import naming
 from participant.ledger import Account, AccountFile, Charge, MemoryAccount
+from secagg.framing import Buffer
 
 Stored = dict[str, list[float]]
+
+_IF_DAMAGED = "Do not put an older copy back. Withdraw from the study, and ask for a new proposal."
 
 
 def stored(arrays: Arrays) -> Stored:
@@ -30,7 +33,7 @@ def stored(arrays: Arrays) -> Stored:
 class Answered(Settings):
     """The last query that the site took on, with the census as the site added it up.
 
-    `memory` is the method's own state before that step, and `kept` its state afterwards.
+    `kept` is the method's own state. `sent` says that an answer without noise may have left.
     `cosigned` is the head of the finished log, once the site has signed it.
     """
 
@@ -39,20 +42,19 @@ class Answered(Settings):
     query: Hex32 | None = None
     records: int | None = None
     group_counts: list[int] = []
-    memory: Stored = {}
     kept: Stored = {}
+    sent: bool = False
     cosigned: Hex32 | None = None
 
     @classmethod
     def of(cls, step: int, query_digest: bytes, query: Query) -> Self:
-        census, memory = query.census, stored(query.memory)
+        census = query.census
         return cls(
             step=step,
             query=query_digest.hex(),
             records=census.records if census else None,
             group_counts=census.group_counts.tolist() if census else [],
-            memory=memory,
-            kept=memory,
+            kept=stored(query.memory),
         )
 
     @property
@@ -61,10 +63,9 @@ class Answered(Settings):
             return None
         return Population(self.records, np.array(self.group_counts))
 
-    def memory_for(self, step: int) -> Arrays:
-        """A repeated step starts from the same state, so that it gives the same answer."""
-        state = self.memory if step == self.step else self.kept
-        return {name: np.array(values) for name, values in state.items()}
+    @property
+    def memory(self) -> Arrays:
+        return {name: np.array(values) for name, values in self.kept.items()}
 
 
 class Release(Settings):
@@ -90,7 +91,9 @@ class SiteStore(Protocol):
 
     def answered(self) -> Answered | None: ...
 
-    def save_answered(self, answered: Answered) -> None: ...
+    def last_vector(self) -> bytes: ...
+
+    def save_answered(self, answered: Answered, vector: Buffer = b"") -> None: ...
 
     def save_model(self, file: bytes) -> None: ...
 
@@ -102,6 +105,7 @@ class SiteFolder(RunFolder):
     """The site's own run folder. Every write is synced before it returns.
 
     The last three lie outside it, so that moving the folder away resets no limit.
+    `answered_file` holds a line of JSON and then the last vector, which has no mask.
     """
 
     answered_file: StateFile
@@ -109,13 +113,21 @@ class SiteFolder(RunFolder):
     releases_file: Path
 
     def answered(self) -> Answered | None:
-        if (stored := self.answered_file.read()) is None:
+        if not (line := self._line_and_vector()[0]):
             return None
         source = f"the record of answers {self.answered_file.path}"
-        return documents.validate(Answered, documents.parse_json(stored, source), source)
+        return documents.validate(Answered, documents.parse_json(line, source), source)
 
-    def save_answered(self, answered: Answered) -> None:
-        self.answered_file.write(answered.model_dump_json().encode())
+    def last_vector(self) -> bytes:
+        return self._line_and_vector()[1]
+
+    def _line_and_vector(self) -> tuple[bytes, bytes]:
+        line, _, vector = (self.answered_file.read(_IF_DAMAGED) or b"").partition(b"\n")
+        return line, vector
+
+    def save_answered(self, answered: Answered, vector: Buffer = b"") -> None:
+        line, drops_it = answered.model_dump_json().encode(), answered.sent and not vector
+        self.answered_file.write(line, b"\n", vector, afresh=drops_it)
 
     def note_release(self, release: Release) -> None:
         with naming(self.releases_file), self.releases_file.open("a+b") as file:
@@ -133,6 +145,7 @@ class MemoryStore:
     account: MemoryAccount
     lines: list[bytes] = field(default_factory=list)
     last: Answered | None = None
+    vector: bytes = b""
     model_file: bytes | None = None
 
     @classmethod
@@ -148,8 +161,11 @@ class MemoryStore:
     def answered(self) -> Answered | None:
         return self.last
 
-    def save_answered(self, answered: Answered) -> None:
-        self.last = answered
+    def last_vector(self) -> bytes:
+        return self.vector
+
+    def save_answered(self, answered: Answered, vector: Buffer = b"") -> None:
+        self.last, self.vector = answered, bytes(vector)
 
     def save_model(self, file: bytes) -> None:
         self.model_file = file

@@ -85,10 +85,11 @@ def test_the_deployment_script_runs_the_documented_commands(fairsum, files, tmp_
     assert (summary["sites"], summary["overall"]["count"]) == (3, 400)
 
 
-def test_commands_that_do_not_train_never_import_torch(fairsum, files, tmp_path):
+def test_an_mlp_is_trained_checked_and_used_without_torch(files, tmp_path):
     plan, data = files
-    fairsum("simulate", plan, "--data", data, "--sites", 3, "--out", tmp_path / "run")
     for arguments in (
+        ["simulate", plan, "--data", data, "--sites", "3", "--out", tmp_path / "run"],
+        ["predict", tmp_path / "run", data],
         ["--help"],
         ["participant", "init", tmp_path / "site", "--name", "a"],
         ["coordinator", "init", tmp_path / "hub", "--host", "localhost"],

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from federation import wire
+from federation.chunks import Assembler
 from federation.generated import wire_pb2 as pb
 from secagg.errors import ProtocolError
 from secagg.fixed_point import Counts
@@ -55,3 +56,11 @@ def test_what_the_library_writes_is_never_refused(body):
 def test_two_bodies_endless_fields_and_a_short_message_are_refused(data):
     with pytest.raises(ProtocolError):
         wire.from_site(data)
+
+
+def test_a_chunk_with_anything_beside_it_is_refused():
+    chunk = pb.SiteMessage(chunk=pb.Chunk(total=1, data=b"A")).SerializeToString()
+    assert Assembler(9).add(chunk) == b"A"
+    for beside in (chunk, b"\x0a\x01\xff"):
+        with pytest.raises(ProtocolError, match="more than its one body"):
+            Assembler(9).add(chunk + beside)
