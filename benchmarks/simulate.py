@@ -31,7 +31,8 @@ class LastRound(Observer):
             self.record = record
 
 
-def pooled_in_torch(plan: Plan, parts: list[Rows]) -> list[float]:
+def pooled_in_torch(plan: Plan, parts: list[Rows], piece: int) -> list[float]:
+    """Each step adds up its gradient over pieces of that many rows."""
     method, problem = plan.method, plan.problem
     x, y, groups = (
         torch.from_numpy(np.concatenate([getattr(part, name) for part in parts]))
@@ -49,12 +50,15 @@ def pooled_in_torch(plan: Plan, parts: list[Rows]) -> list[float]:
     counts, weights = torch.bincount(groups), np.full(problem.groups, 1 / problem.groups)
     for _ in range(method.rounds):
         adam.zero_grad()
-        losses = nn.functional.cross_entropy(net(x), y.long(), reduction="none")
-        risks = torch.zeros(problem.groups).index_add(0, groups, losses) / counts
-        (risks @ torch.from_numpy(weights).float()).backward()
+        risks = torch.zeros(problem.groups)
+        for inputs, labels, group in zip(*(v.split(piece) for v in (x, y, groups)), strict=True):
+            losses = nn.functional.cross_entropy(net(inputs), labels.long(), reduction="none")
+            share = torch.zeros(problem.groups).index_add(0, group, losses) / counts
+            (share @ torch.from_numpy(weights).float()).backward()
+            risks += share.detach()
         adam.step()
         decay.step()
-        gains = method.adversary_rate * risks.detach().numpy()
+        gains = method.adversary_rate * risks.numpy()
         weights = optimisers.exponentiated_step(weights, gains, method.min_weight)
     return risks.tolist()
 
@@ -65,6 +69,7 @@ def main() -> None:
     parser.add_argument("--sites", type=int, default=10)
     parser.add_argument("--hidden", type=int, default=512)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--piece", type=int, default=2**31, help="rows at a time in torch")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     use_threads(options.threads)
@@ -80,7 +85,7 @@ def main() -> None:
             simulation.simulate(plan, data, Path(scratch, "run"), last)
             ours.append(time.perf_counter() - start)
         start = time.perf_counter()
-        risks = pooled_in_torch(plan, [site.train for site in data])
+        risks = pooled_in_torch(plan, [site.train for site in data], options.piece)
         theirs.append(time.perf_counter() - start)
     seconds, torch_seconds = statistics.median(ours), statistics.median(theirs)
     figures = {"seconds": seconds, "torch_seconds": torch_seconds, "ratio": seconds / torch_seconds}

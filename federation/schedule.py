@@ -125,6 +125,7 @@ class Schedule:
         self._every = plan.rounds_between_evaluations
         self.computations = computations_of(plan)
         self.first_round = len(self.computations.keys() - {Stage.ROUND, Stage.EVALUATION})
+        self._length = self.first_round + plan.method.rounds + plan.evaluations
         noised = {stage.value for stage in self.computations} if plan.privacy else None
         if noised != (noise and noise.multipliers.keys()):
             raise ValueError("the noise does not go with the plan's sums")
@@ -173,7 +174,7 @@ class Schedule:
         return metrics.figures(tally, settings.min_cell, settings.tail or self._plan.method.tail)
 
     def __len__(self) -> int:
-        return self.first_round + self._plan.method.rounds + self._plan.evaluations
+        return self._length
 
     def __getitem__(self, index: int) -> Step:
         if not 0 <= index < len(self):
