@@ -10,6 +10,7 @@ import json
 import resource
 import statistics
 import time
+import timeit
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -23,7 +24,7 @@ from federation.plan_tables import AggregationSettings
 from secagg.framing import Buffer
 from secagg.handshake import Cohort, Handshake, check_public_key
 from secagg.layout import Layout
-from secagg.masks import Masked, set_threads
+from secagg.masks import Masked, add_masks, set_threads
 from secagg.sharing import Occasion, Sharing, is_consent
 from secagg.summation import Summation
 from secagg.unmasking import Unmasking, recover
@@ -107,6 +108,12 @@ class Sum:
         return recover(occasion, dealers, survivors, shares, cohort.needed)
 
 
+def masks_alone(layout: Layout, rounds: int) -> float:
+    vector, masks = layout.zeros(), [(bytes(32), True)] * (layout.sites - 1)
+    times = timeit.repeat(lambda: add_masks(vector, masks), number=layout.sites, repeat=rounds)
+    return statistics.median(times)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sites", type=int, required=True)
@@ -115,6 +122,7 @@ def main() -> None:
     parser.add_argument("--dropout", action="store_true", help="with a majority as the threshold")
     parser.add_argument("--dropped", type=int, default=0, help="how many sites then drop out")
     parser.add_argument("--dp", action="store_true", help="add noise, which the error then shows")
+    parser.add_argument("--masks-only", action="store_true", help="time only the AES and adding it")
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     sites, dim = options.sites, options.dim
@@ -128,6 +136,9 @@ def main() -> None:
     layout = plain_layout(fields, AggregationSettings().update_bound, sites)
     if options.dp:
         layout, _ = noised_layout(fields, 1.0, 1_000_000, 1.0, sites)
+    if options.masks_only:
+        print(json.dumps({"seconds_per_round": masks_alone(layout, options.rounds)}))
+        return
     one, seconds, error = Sum(layout, dim, threshold, options.dropped), [], 0.0
     exact = np.zeros(dim)
     for update in one.updates:

@@ -32,7 +32,10 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND")
     options = parser.parse_args()
-    commands = {"fairsum": AGGREGATE, "fairsum-dropout": [*AGGREGATE, "--dropout"]}
+    commands = {"fairsum": AGGREGATE}
+    commands |= {
+        f"fairsum --{flag}": [*AGGREGATE, f"--{flag}"] for flag in ("dropout", "masks-only")
+    }
     for name, _, command in (peer.partition("=") for peer in options.peer):
         if not command:
             parser.error("give a peer as NAME=COMMAND")

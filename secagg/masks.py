@@ -1,9 +1,10 @@
 """Pairwise masks: one site of a pair adds an AES-256-CTR stream, the other subtracts it."""
 
+import timeit
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
@@ -16,7 +17,7 @@ from secagg.layout import Vector
 
 _BLOCK_BYTES = 262_144  # small enough that a block stays in cache across all peers
 _ZEROS = memoryview(bytes(_BLOCK_BYTES))
-_BLOCKS_PER_THREAD = 4  # or starting it costs more than it saves
+_SEGMENT_BYTES = 2**21  # part of the protocol; a thread can start a stream at each
 _SHA256 = hashes.SHA256()
 
 _threads = 1
@@ -68,15 +69,33 @@ def mask_keys(
     return [_expand(secret, info) for secret in secrets]
 
 
-def _mask_stretch(vector: Vector, masks: Sequence[tuple[bytes, bool]], blocks: range) -> None:
-    # Each key makes one stream only, so the counter block is just the place in the vector.
-    mode = modes.CTR((blocks.start // 16).to_bytes(16))
+def _mode(segment: int, *, through_gcm: bool) -> modes.GCM | modes.CTR:
+    """GCM encrypts with the CTR stream from the counter block nonce ‖ 2. Its tag is never made."""
+    nonce = segment.to_bytes(12)  # each key makes one stream only, so the place is enough
+    return modes.GCM(nonce) if through_gcm else modes.CTR(nonce + (2).to_bytes(4))
+
+
+@cache
+def gcm_is_faster() -> bool:
+    """OpenSSL has wide AES instructions for GCM alone. Where a CPU lacks them, CTR wins."""
+    out = bytearray(_BLOCK_BYTES + 16)
+
+    def seconds(*, through_gcm: bool) -> float:
+        stream = Cipher(algorithms.AES(bytes(32)), _mode(0, through_gcm=through_gcm)).encryptor()
+        return min(timeit.repeat(partial(stream.update_into, _ZEROS, out), number=1, repeat=9))
+
+    return seconds(through_gcm=True) < seconds(through_gcm=False)
+
+
+def _mask_segment(vector: Vector, masks: Sequence[tuple[bytes, bool]], segment: int) -> None:
+    mode = _mode(segment, through_gcm=gcm_is_faster())
     streams = [
         (Cipher(algorithms.AES(key), mode).encryptor().update_into, np.add if adds else np.subtract)
         for key, adds in masks
     ]
     scratch, split = np.empty(_BLOCK_BYTES + 16, np.uint8), vector.wide.nbytes
-    for start in blocks:
+    first = segment * _SEGMENT_BYTES
+    for start in range(first, min(first + _SEGMENT_BYTES, len(vector.buffer)), _BLOCK_BYTES):
         block = vector.buffer[start : start + _BLOCK_BYTES]
         middle, zeros, out = (
             min(max(split - start, 0), len(block)),
@@ -96,15 +115,14 @@ def _mask_stretch(vector: Vector, masks: Sequence[tuple[bytes, bool]], blocks: r
 
 def add_masks(vector: Vector, masks: Sequence[tuple[bytes, bool]]) -> None:
     """In place. Each mask is a key, and whether its stream is added or subtracted."""
-    blocks = range(0, len(vector.buffer), _BLOCK_BYTES)
-    threads = min(_threads, len(blocks) // _BLOCKS_PER_THREAD)
+    segments = range(-(-len(vector.buffer) // _SEGMENT_BYTES))
+    threads = min(_threads, len(segments))
     if threads < 2:
-        _mask_stretch(vector, masks, blocks)
+        for segment in segments:
+            _mask_segment(vector, masks, segment)
         return
-    each = -(-len(blocks) // threads)
-    stretches = (blocks[first : first + each] for first in range(0, len(blocks), each))
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(partial(_mask_stretch, vector, masks), stretches))
+        list(pool.map(partial(_mask_segment, vector, masks), segments))
 
 
 class Masker:

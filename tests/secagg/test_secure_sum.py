@@ -145,20 +145,27 @@ def test_a_site_shown_another_broadcast_breaks_the_sum():
         secure_sum(layout, [{"n": np.array([1])}] * 3, [BROADCAST, BROADCAST, b"x" * 32])
 
 
-@pytest.mark.parametrize(("wide", "narrow"), [(20_000, 70_000), (0, 900_001), (150_002, 700_001)])
+def documented_stream(key, size):
+    """Each counter block is written out, and encrypted alone."""
+    segment, place = np.divmod(np.arange(size // 16 + 1), 2**17)
+    counters = np.stack([0 * place, 0 * place, segment, place + 2], axis=1).astype(">u4")
+    return Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(counters.tobytes())[:size]
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow"), [(1, 2), (20_000, 70_000), (0, 2**19 - 6), (300_002, 1_100_001)]
+)
 @pytest.mark.parametrize("threads", [1, 3])
-def test_masks_equal_the_obvious_single_stream(monkeypatch, wide, narrow, threads):
+@pytest.mark.parametrize("through_gcm", [False, True])
+def test_masks_equal_the_documented_stream(monkeypatch, wide, narrow, threads, through_gcm):
     monkeypatch.setattr("secagg.masks._threads", threads)
+    monkeypatch.setattr("secagg.masks.gcm_is_faster", lambda: through_gcm)
     layout = Layout([Slot("n", (wide,), Counts(3)), Slot("x", (narrow,), Reals.compact(1, 3))], 3)
     pairs = [Pair(b"1" * 32, adds=True), Pair(b"2" * 32, adds=False)]
     expected = layout.zeros()
     for pair in pairs:
-        cipher = Cipher(
-            algorithms.AES(mask_key(pair.secret, EPOCH, 7, BROADCAST)), modes.CTR(bytes(16))
-        )
-        stream = layout.view(
-            np.frombuffer(cipher.encryptor().update(bytes(layout.nbytes)), np.uint8)
-        )
+        key = mask_key(pair.secret, EPOCH, 7, BROADCAST)
+        stream = layout.copy_of(documented_stream(key, layout.nbytes))
         for lane, mask in ((expected.wide, stream.wide), (expected.narrow, stream.narrow)):
             lane += mask if pair.adds else -mask
     assert (
