@@ -21,6 +21,7 @@ from federation.chunks import in_chunks
 from federation.encodings import noised_layout, plain_layout
 from federation.generated import wire_pb2 as pb
 from federation.plan_tables import AggregationSettings
+from participant.store import Answered
 from secagg.framing import Buffer
 from secagg.handshake import Cohort, Handshake, check_public_key
 from secagg.layout import Layout
@@ -45,6 +46,7 @@ class Sum:
         self.updates = [
             2 * np.random.default_rng(site).random(dim, np.float32) - 1 for site in self.survivors
         ]
+        self.answered = Answered(query="0" * 64, records=1)
         self.sent: list[Buffer] = []  # by the first site, in the last round
 
     def run(self, counter: int) -> np.ndarray:
@@ -55,11 +57,9 @@ class Sum:
         if self.cohort.threshold:
             return self.summation.aggregate(self.with_dropouts(broadcast)).arrays["update"]
         for site, masker in enumerate(self.maskers):
-            digest, vector = (
-                self.read(broadcast),
-                self.layout.encode({"update": self.updates[site]}),
-            )
-            self.contribute(site, masker.mask(vector, counter, digest))
+            view = wire.view(self.read(broadcast), self.answered.history)
+            vector = self.layout.encode({"update": self.updates[site]})
+            self.contribute(site, masker.mask(vector, counter, view))
         return self.summation.aggregate().arrays["update"]
 
     def read(self, broadcast: Buffer) -> bytes:

@@ -208,7 +208,8 @@ class Coordinator:
             self.run.record(Interruption(cause="masks did not cancel"))
             raise RunError(
                 f"The masks did not cancel in {self.run.step}, so its sum was discarded. "
-                "Start the coordinator again to repeat it under fresh masks."
+                "Start the coordinator again to repeat it under fresh masks. If that fails too, "
+                "the sites have answered different queries: make a new proposal."
             ) from error
         self._ask = ask
         asked = sorted(self._missing() & self._connected)

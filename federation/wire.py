@@ -97,3 +97,12 @@ def broadcast_digest(broadcast: pb.Broadcast, of_query: bytes) -> bytes:
     log = digest("log-excerpt", broadcast.log.first_index, *broadcast.log.lines)
     header = (broadcast.epoch, broadcast.counter, of_query, broadcast.log_head)
     return digest("broadcast", *header, log, *relayed)
+
+
+def view(of_broadcast: bytes, history: bytes) -> bytes:
+    """What a fixed cohort binds its masks to.
+
+    An answer can rest on more than its broadcast: on the census, on the method's own state, or on
+    the query that a stored vector came from. Sites that differ in those must not add up.
+    """
+    return digest("view", of_broadcast, history)

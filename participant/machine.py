@@ -158,9 +158,9 @@ class Site:
         if self._proposal.cohort.threshold:
             reply: Buffer = self._deal(masker, occasion, question)
         else:
-            masked = masker.mask(
-                self._questions.answer(question), occasion.counter, broadcast_digest
-            )
+            vector = self._questions.answer(question)
+            view = wire.view(broadcast_digest, self._questions.history)
+            masked = masker.mask(vector, occasion.counter, view)
             reply = self._contribution(question.step, occasion, masked, b"")
         self._sent = _Sent(broadcast_digest, reply)
         return reply

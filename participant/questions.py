@@ -38,6 +38,10 @@ class Questions:
     def last_step(self) -> int:
         return self._answered.step
 
+    @property
+    def history(self) -> bytes:
+        return self._answered.history
+
     def admit(self, broadcast: pb.Broadcast, asked: Asked, *, first_in_epoch: bool) -> Question:
         """What a broadcast asks, if the plan allows it."""
         step = self._allowed_step(asked.step, asked.digest, first_in_epoch)
@@ -77,9 +81,9 @@ class Questions:
             return self._repeat(step)
         if self._data is None:
             raise InputError(f"The coordinator asks for {step} again. Restore the approved data.")
-        taken = Answered.of(step.index, question.asked.digest, query)
+        taken = self._answered.then(step.index, question.asked.digest, query)
         if self._private:
-            self._save(taken)
+            self._save(self._answered if self._ledger_has(step) else taken)
             return releases.release(self._store.account, plan, step, self._data, query)
         try:
             values = dict(step.computation.site_step(self._data, query))
@@ -91,6 +95,12 @@ class Questions:
         sent = taken.model_copy(update={"kept": kept or taken.kept, "sent": True})
         self._save(sent, vector.buffer.data)
         return vector
+
+    def _ledger_has(self, step: Step) -> bool:
+        """Whether a repeat gets a stored vector, which stands for the query that it came from."""
+        if self._proposal.cohort.threshold or self._answered.step != step.index:
+            return False
+        return self._store.account.read()[0].last_step == step.index
 
     def _repeat(self, step: Step) -> Vector:
         """The stored vector. Computed again, it could be rounded otherwise, as by more threads.
@@ -111,7 +121,7 @@ class Questions:
     def forget_last_release(self) -> None:
         if self._private:
             releases.close(self._store.account)
-        elif self._answered.sent:
+        elif self._answered.query:  # also after a failed step, beside which older vectors may lie
             self._save(self._answered)
 
     def _save(self, answered: Answered, vector: Buffer = b"") -> None:

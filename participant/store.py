@@ -18,7 +18,7 @@ from federation.run_folder import RunFolder
 from federation.state_file import StateFile
 from federation.storage import naming
 from participant.ledger import Account, AccountFile, Charge, MemoryAccount
-from secagg.framing import Buffer
+from secagg.framing import Buffer, digest
 
 Stored = dict[str, list[float]]
 
@@ -33,29 +33,40 @@ def stored(arrays: Arrays) -> Stored:
 class Answered(Settings):
     """The last query that the site took on, with the census as the site added it up.
 
-    `kept` is the method's own state. `sent` says that an answer without noise may have left.
-    `cosigned` is the head of the finished log, once the site has signed it.
+    `earlier` is the `history` of the step before. `kept` is the method's own state. `sent` says
+    that an answer without noise may have left. `cosigned` is the head of the finished log, once the
+    site has signed it.
     """
 
     format: Literal[1] = 1
     step: int = -1
     query: Hex32 | None = None
+    earlier: Hex32 = "0" * 64
     records: int | None = None
     group_counts: list[int] = []
     kept: Stored = {}
     sent: bool = False
     cosigned: Hex32 | None = None
 
-    @classmethod
-    def of(cls, step: int, query_digest: bytes, query: Query) -> Self:
+    def then(self, step: int, query_digest: bytes, query: Query) -> "Answered":
+        """The record that follows this one, or takes its place if the step is the same."""
         census = query.census
-        return cls(
+        return Answered(
             step=step,
             query=query_digest.hex(),
+            earlier=self.earlier if step == self.step else self.history.hex(),
             records=census.records if census else None,
             group_counts=census.group_counts.tolist() if census else [],
             kept=stored(query.memory),
         )
+
+    @property
+    def history(self) -> bytes:
+        """A digest of all that others have had a say in, up to and including the last answer."""
+        if self.query is None:
+            return bytes(32)
+        census = np.array([self.records or 0, *self.group_counts], "<i8").tobytes()
+        return digest("history", bytes.fromhex(self.earlier), bytes.fromhex(self.query), census)
 
     @property
     def population(self) -> Population | None:

@@ -6,4 +6,4 @@ class ProtocolError(Exception):
 
 
 class MasksDidNotCancelError(ProtocolError):
-    """The check word is wrong: the sites did not all mask the same broadcast."""
+    """The check word is wrong: the sites were not all shown the same."""

@@ -107,7 +107,7 @@ class Layout:
         check, saturated, non_finite = total.wide[:_HEADER_WORDS].tolist()
         if check != sites:
             raise MasksDidNotCancelError(
-                "the masks did not cancel: the sites did not all answer the same broadcast"
+                "the masks did not cancel: the sites were not all shown the same queries"
             )
         arrays = {
             slot.name: slot.encoding.decode(total.lane(slot.encoding.bits)[place]).reshape(

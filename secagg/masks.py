@@ -61,11 +61,9 @@ def derive(secret: bytes, purpose: str, *parts: Part) -> bytes:
     return _expand(secret, frame(purpose, *parts))
 
 
-def mask_keys(
-    secrets: Iterable[bytes], epoch: bytes, counter: int, broadcast_digest: bytes
-) -> list[bytes]:
-    """Binding the broadcast means that nothing cancels if sites were shown different ones."""
-    info = frame("mask", epoch, counter, broadcast_digest)
+def mask_keys(secrets: Iterable[bytes], epoch: bytes, counter: int, view: bytes) -> list[bytes]:
+    """`view` is a digest of what a site was shown, so nothing cancels if sites differ in that."""
+    info = frame("mask", epoch, counter, view)
     return [_expand(secret, info) for secret in secrets]
 
 
@@ -87,8 +85,10 @@ def gcm_is_faster() -> bool:
     return seconds(through_gcm=True) < seconds(through_gcm=False)
 
 
-def _mask_segment(vector: Vector, masks: Sequence[tuple[bytes, bool]], segment: int) -> None:
-    mode = _mode(segment, through_gcm=gcm_is_faster())
+def _mask_segment(
+    vector: Vector, masks: Sequence[tuple[bytes, bool]], segment: int, *, through_gcm: bool
+) -> None:
+    mode = _mode(segment, through_gcm=through_gcm)
     streams = [
         (Cipher(algorithms.AES(key), mode).encryptor().update_into, np.add if adds else np.subtract)
         for key, adds in masks
@@ -117,12 +117,13 @@ def add_masks(vector: Vector, masks: Sequence[tuple[bytes, bool]]) -> None:
     """In place. Each mask is a key, and whether its stream is added or subtracted."""
     segments = range(-(-len(vector.buffer) // _SEGMENT_BYTES))
     threads = min(_threads, len(segments))
+    mask = partial(_mask_segment, vector, masks, through_gcm=gcm_is_faster())
     if threads < 2:
         for segment in segments:
-            _mask_segment(vector, masks, segment)
+            mask(segment)
         return
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(partial(_mask_segment, vector, masks), segments))
+        list(pool.map(mask, segments))
 
 
 class Masker:
@@ -144,9 +145,9 @@ class Masker:
         self.check_unused(counter)
         self._last_counter = counter
 
-    def mask(self, vector: Vector, counter: int, broadcast_digest: bytes) -> Masked:
+    def mask(self, vector: Vector, counter: int, view: bytes) -> Masked:
         """For a fixed cohort. It works in place."""
         self.claim(counter)
         pairs = self.pairs.values()
-        keys = mask_keys((pair.secret for pair in pairs), self.epoch, counter, broadcast_digest)
+        keys = mask_keys((pair.secret for pair in pairs), self.epoch, counter, view)
         return Masked(vector, [(key, pair.adds) for key, pair in zip(keys, pairs, strict=True)])

@@ -117,7 +117,7 @@ def test_a_crash_between_checkpoint_and_log_records_the_round_once(
 def test_a_lost_checkpoint_is_a_clear_error(federation, damage):
     federation.advance_to(4)
     damage(federation.folder.path / "checkpoint.state")
-    with pytest.raises(InputError, match="from a backup"):
+    with pytest.raises(InputError, match=r"Restore .* or make a new proposal"):
         federation.restart_coordinator()
 
 

@@ -1,0 +1,99 @@
+"""Sites that were once shown different things must never again be added up.
+
+A site could otherwise be led to store zeros, or to keep a state that gives them, and the sum
+would be another site's own vector.
+"""
+
+import numpy as np
+import pytest
+
+from federation import attestation
+from federation.errors import FairsumError
+from secagg.summation import Summation
+from tests.participant.test_private_releases import CrashError, Watched
+from tests.support import private, study
+from tests.support.federation import Federation, altering, change_model
+
+CANCEL = "masks did not cancel"
+
+
+def inflating_the_census(federation):
+    """The third site colludes, and signs a second census with more records."""
+
+    def change(broadcast):
+        second = broadcast.relayed[2]
+        words = np.frombuffer(second.masked, "<u8").copy()
+        words[3:4] += np.uint64(2**10)
+        second.masked = words.tobytes()
+        key, census = federation.identities[2].key, federation.proposal.schedule[1]
+        attestation.attest(
+            key, federation.proposal, census, second, second.masked, second.log_head, b""
+        )
+
+    return change
+
+
+def show_the_first_site(federation, change):
+    honest = federation.transport.downward
+    federation.transport.downward = altering("broadcast", change)
+    try:
+        federation.transport.deliver_one()
+    finally:
+        federation.transport.downward = honest
+
+
+def test_an_answer_from_another_census_does_not_add_up_when_it_is_repeated(tmp_path):
+    federation = Federation(tmp_path)
+    federation.advance_to(2)
+    show_the_first_site(federation, inflating_the_census(federation))
+    assert federation.stores[0].last.records == 301 + 2**10
+    federation.restart_coordinator()
+    with pytest.raises(FairsumError, match=CANCEL):
+        federation.transport.drain()
+    assert federation.run.step.index == 2
+
+
+@pytest.mark.parametrize("shown", ["census", "query"])
+def test_nothing_adds_up_after_a_round_that_the_coordinator_made_up(tmp_path, monkeypatch, shown):
+    federation = Federation(tmp_path, study.plan(method={"name": "afl"}))
+    federation.advance_to(2)
+    change = inflating_the_census(federation) if shown == "census" else change_model
+    layout = federation.run.step.layout
+    fields = federation.run.step.computation.fields
+    made_up = {field.name: np.ones(field.shape, int) for field in fields}
+    add = Summation.add
+
+    def add_made_up(summation, site, data):
+        of_this_round = len(data) == layout.nbytes
+        add(summation, site, layout.encode(made_up).buffer.data if of_this_round else data)
+
+    with monkeypatch.context() as ignoring:
+        ignoring.setattr(Summation, "add", add_made_up)
+        show_the_first_site(federation, change)
+        while federation.run.step.index == 2:
+            assert federation.transport.deliver_one()
+    with pytest.raises(FairsumError, match=CANCEL):
+        federation.transport.drain()
+    assert federation.run.step.index == 3
+
+
+def test_a_noised_answer_to_another_query_does_not_add_up_when_it_is_repeated(tmp_path):
+    federation = Federation(tmp_path, private.plan())
+    federation.advance_to(1)
+    show_the_first_site(federation, change_model)
+    federation.restart_coordinator()
+    with pytest.raises(FairsumError, match=CANCEL):
+        federation.transport.drain()
+    assert federation.run.step.index == 1
+
+
+def test_a_query_that_a_crash_left_unanswered_does_not_count(tmp_path):
+    federation = Federation(tmp_path, private.plan())
+    account = federation.stores[0].account = Watched(federation.stores[0].account.charge)
+    federation.advance_to(1)
+    account.crash = "before"
+    with pytest.raises(CrashError):
+        show_the_first_site(federation, change_model)
+    federation.restart_site(0)
+    federation.transport.drain()
+    assert federation.opened().status == "complete"
