@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from fairness.computation import Population, Query
 from fairness.site_data import SiteData
 from fairness.survivors import OverSurvivors
@@ -87,13 +89,15 @@ class Questions:
             return releases.release(self._store.account, plan, step, self._data, query)
         try:
             values = dict(step.computation.site_step(self._data, query))
-            kept = stored({name: values.pop(name) for name in step.computation.kept})
+            kept = {name: values.pop(name) for name in step.computation.kept}
             vector = step.layout.encode(values)
         except Exception:
-            self._save(taken)  # a failure is an answer too, and earns no second question
+            # A failure is an answer too, and earns no second question.
+            self._save(taken.model_copy(update={"spoiled": True}))
             raise
-        sent = taken.model_copy(update={"kept": kept or taken.kept, "sent": True})
-        self._save(sent, vector.buffer.data)
+        spoiled = not all(np.isfinite(each).all() for each in kept.values())
+        sent = {"kept": stored(kept) or taken.kept, "sent": True, "spoiled": spoiled}
+        self._save(taken.model_copy(update=sent), vector.buffer.data)
         return vector
 
     def _ledger_has(self, step: Step) -> bool:

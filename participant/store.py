@@ -26,7 +26,7 @@ _IF_DAMAGED = "Do not put an older copy back. Withdraw from the study, and ask f
 
 
 def stored(arrays: Arrays) -> Stored:
-    """A value that is not finite stops the run, and is then never read again."""
+    """JSON holds finite numbers only. Any other makes its record `spoiled`."""
     return {name: np.nan_to_num(array).astype(float).tolist() for name, array in arrays.items()}
 
 
@@ -35,7 +35,7 @@ class Answered(Settings):
 
     `earlier` is the `history` of the step before. `kept` is the method's own state. `sent` says
     that an answer without noise may have left. `cosigned` is the head of the finished log, once the
-    site has signed it.
+    site has signed it. `spoiled` says that the step failed, or that its state was not finite.
     """
 
     format: Literal[1] = 1
@@ -46,15 +46,20 @@ class Answered(Settings):
     group_counts: list[int] = []
     kept: Stored = {}
     sent: bool = False
+    spoiled: bool = False
     cosigned: Hex32 | None = None
 
     def then(self, step: int, query_digest: bytes, query: Query) -> "Answered":
         """The record that follows this one, or takes its place if the step is the same."""
-        census = query.census
+        census, earlier = query.census, self.earlier
+        if step != self.step:
+            # Only a cheating coordinator goes on after a spoiled step. Nothing must add up then,
+            # and a refusal would tell it which site this is.
+            earlier = (os.urandom(32) if self.spoiled else self.history).hex()
         return Answered(
             step=step,
             query=query_digest.hex(),
-            earlier=self.earlier if step == self.step else self.history.hex(),
+            earlier=earlier,
             records=census.records if census else None,
             group_counts=census.group_counts.tolist() if census else [],
             kept=stored(query.memory),

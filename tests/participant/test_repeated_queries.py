@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fairness.computation import Query
 from fairness.dense import DenseLearner
 from federation.state_file import StateFile
 from participant.store import Answered, SiteFolder
@@ -63,6 +64,13 @@ def test_a_step_that_failed_earns_no_second_question(failed):
     failed.restart_site(0)
     with pytest.raises(ProtocolError, match="second question for round 2"):
         failed.transport.drain()
+
+
+def test_a_site_that_is_led_past_a_failed_step_matches_no_other(failed):
+    after_failure, query = failed.stores[0].last, Query(3, 3, {}, None)
+    assert len({after_failure.then(4, bytes(32), query).history for _ in range(2)}) == 2
+    after_answer = failed.stores[1].last
+    assert len({after_answer.then(4, bytes(32), query).history for _ in range(2)}) == 1
 
 
 def test_a_vector_that_was_dropped_is_never_computed_again(tmp_path):

@@ -1,4 +1,4 @@
-"""Sites that were once shown different things must never again be added up.
+"""Sites that once answered from different queries or censuses must never again be added up.
 
 A site could otherwise be led to store zeros, or to keep a state that gives them, and the sum
 would be another site's own vector.
@@ -53,11 +53,27 @@ def test_an_answer_from_another_census_does_not_add_up_when_it_is_repeated(tmp_p
     assert federation.run.step.index == 2
 
 
-@pytest.mark.parametrize("shown", ["census", "query"])
-def test_nothing_adds_up_after_a_round_that_the_coordinator_made_up(tmp_path, monkeypatch, shown):
+def overflowing_in_the_first_round(federation, monkeypatch):
+    computation = type(federation.run.step.computation)
+    honest = computation.site_step
+
+    def site_step(self, data, query):
+        values = dict(honest(self, data, query))
+        if data is federation.data[0] and query.round == 1:
+            values["risk"] = values["risk"] * np.nan
+        return values
+
+    monkeypatch.setattr(computation, "site_step", site_step)
+    return lambda _: None
+
+
+@pytest.mark.parametrize("odd", ["census", "query", "state"])
+def test_nothing_adds_up_after_a_round_that_the_coordinator_made_up(tmp_path, monkeypatch, odd):
     federation = Federation(tmp_path, study.plan(method={"name": "afl"}))
     federation.advance_to(2)
-    change = inflating_the_census(federation) if shown == "census" else change_model
+    change = inflating_the_census(federation) if odd == "census" else change_model
+    if odd == "state":
+        change = overflowing_in_the_first_round(federation, monkeypatch)
     layout = federation.run.step.layout
     fields = federation.run.step.computation.fields
     made_up = {field.name: np.ones(field.shape, int) for field in fields}
