@@ -2,7 +2,7 @@
 
 import json
 import statistics
-import time
+import timeit
 from collections.abc import Callable
 
 import numpy as np
@@ -16,7 +16,8 @@ from federation import budget
 from federation.plan import Plan
 from federation.schedule import Schedule
 
-BATCH, INPUTS, SITES, REPEATS = 2048, 100, 10, 100
+BATCH, INPUTS, SITES = 2048, 100, 10
+TURNS, IN_A_ROW = 3, 100  # numpy's idle threads spin for a while, and would slow torch's next step
 PLAN = {
     "format": 1,
     "name": "step",
@@ -55,11 +56,11 @@ def main() -> None:
         for part, action in steps(Plan.model_validate(plan)).items()
     }
     times: dict[str, list[float]] = {name: [] for name in work}
-    for _ in range(REPEATS):
+    for _ in range(TURNS):
         for name, action in work.items():
-            start = time.perf_counter()
-            action()
-            times[name].append(1000 * (time.perf_counter() - start))
+            times[name] += [
+                1000 * each for each in timeit.repeat(action, number=1, repeat=IN_A_ROW)
+            ]
     medians = {name: round(statistics.median(each), 2) for name, each in times.items()}
     ratio = round(medians["private_step_ms"] / medians["plain_step_ms"], 2)
     print(json.dumps({**medians, "ratio": ratio, "threads": torch.get_num_threads()}))
