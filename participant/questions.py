@@ -102,9 +102,9 @@ class Questions:
 
     def _ledger_has(self, step: Step) -> bool:
         """Whether a repeat gets a stored vector, which stands for the query that it came from."""
-        if self._proposal.cohort.threshold or self._answered.step != step.index:
+        if self._answered.step != step.index:
             return False
-        return self._store.account.read()[0].last_step == step.index
+        return releases.is_stored(self._store.account.read()[0], self._proposal.plan, step)
 
     def _repeat(self, step: Step) -> Vector:
         """The stored vector. Computed again, it could be rounded otherwise, as by more threads.

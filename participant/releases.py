@@ -22,6 +22,11 @@ def may_repeat(charge: Charge, plan: Plan, step: Step) -> bool:
     return step.index > charge.last_step or used < repeats_of(plan, step.stage)
 
 
+def is_stored(charge: Charge, plan: Plan, step: Step) -> bool:
+    """Whether `step` gets the ledger's vector again, and no new one."""
+    return step.index == charge.last_step and plan.aggregation.threshold is None
+
+
 def release(account: Account, plan: Plan, step: Step, data: SiteData, query: Query) -> Vector:
     """The noised, unmasked vector for `step`.
 
@@ -29,12 +34,12 @@ def release(account: Account, plan: Plan, step: Step, data: SiteData, query: Que
     sample and fresh noise: the same noise would cancel between sums over two sets of sites.
     """
     charge, last = account.read()
-    repeat, fixed = step.index == charge.last_step, plan.aggregation.threshold is None
-    if repeat and fixed:
+    if is_stored(charge, plan, step):
         if len(last) != step.layout.nbytes:
             raise InputError(f"The ledger no longer holds this site's answer to {step}.")
         account.write(charge, last)  # a crash may have come before the first write was durable
         return step.layout.copy_of(last)
+    repeat, fixed = step.index == charge.last_step, plan.aggregation.threshold is None
     in_order = step.index == charge.last_step + 1 if fixed else step.index >= charge.last_step
     within = charge.releases_made < charge.releases_allowed and may_repeat(charge, plan, step)
     if not (in_order and within):

@@ -53,8 +53,8 @@ class Answered(Settings):
         """The record that follows this one, or takes its place if the step is the same."""
         census, earlier = query.census, self.earlier
         if step != self.step:
-            # Only a cheating coordinator goes on after a spoiled step. Nothing must add up then,
-            # and a refusal would tell it which site this is.
+            # In a fixed cohort, only a cheating coordinator goes on after a spoiled step. Nothing
+            # must add up then, and a refusal would tell it which site this is.
             earlier = (os.urandom(32) if self.spoiled else self.history).hex()
         return Answered(
             step=step,
