@@ -113,11 +113,21 @@ def test_a_crash_between_checkpoint_and_log_records_the_round_once(
     assert model_digest(federation.opened().model()) == undisturbed
 
 
-@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_text("x")])
-def test_a_lost_checkpoint_is_a_clear_error(federation, damage):
+@pytest.mark.parametrize(
+    ("damage", "advice"),
+    [
+        (lambda path: path.unlink(), "Restore the folder from a backup"),
+        (
+            lambda path: path.write_text("x"),
+            "Restore a copy that was made while the run was stopped",
+        ),
+    ],
+    ids=["missing", "damaged"],
+)
+def test_a_lost_checkpoint_is_a_clear_error(federation, damage, advice):
     federation.advance_to(4)
     damage(federation.folder.path / "checkpoint.state")
-    with pytest.raises(InputError, match=r"Restore .* or make a new proposal"):
+    with pytest.raises(InputError, match=f"{advice}, or make a new proposal"):
         federation.restart_coordinator()
 
 
