@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from secagg.errors import ProtocolError
-from secagg.framing import digest
-from secagg.masks import Masker, Pair
+from secagg.framing import Part, digest
+from secagg.masks import Masker, Pair, derive
 from secagg.signatures import is_signed, sign
 
 NONCE_BYTES = 32
@@ -25,16 +25,27 @@ KEY_BYTES = 32
 _OFFER = "key-offer"
 
 
-def agree(key: X25519PrivateKey, public_key: bytes) -> bytes:
+def _exchange(key: X25519PrivateKey, public_key: bytes) -> bytes:
     try:
         return key.exchange(X25519PublicKey.from_public_bytes(public_key))
     except ValueError as error:
         raise ProtocolError("a site offered a malformed key, or one of low order") from error
 
 
+def agree(
+    key: X25519PrivateKey, public_key: bytes, places: tuple[int, int], purpose: str, *parts: Part
+) -> bytes:
+    """A key for the two sites at these `places` in the roster, and for no other pair.
+
+    A site can offer another's public key as its own. Without the places, a third site would have
+    the same key with both, and its two masks would cancel each other.
+    """
+    return derive(_exchange(key, public_key), purpose, *sorted(places), *parts)
+
+
 def check_public_key(public_key: bytes) -> None:
     """So that the site that offers a bad key is turned away, and not all who would get it."""
-    agree(X25519PrivateKey.generate(), public_key)
+    _exchange(X25519PrivateKey.generate(), public_key)
 
 
 @dataclass(frozen=True)
@@ -111,5 +122,6 @@ class Handshake:
         for site, offer in present.items():
             self._cohort.check_offer(self.epoch, site, offer)
             if site != self._index:
-                pairs[site] = Pair(agree(key, offer.public_key), adds=self._index < site)
+                secret = agree(key, offer.public_key, (self._index, site), "pair", self.epoch)
+                pairs[site] = Pair(secret, adds=self._index < site)
         return Masker(self.epoch, pairs)

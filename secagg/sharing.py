@@ -22,7 +22,7 @@ from secagg.errors import ProtocolError
 from secagg.framing import Part, digest, frame
 from secagg.handshake import Cohort, agree
 from secagg.layout import Vector
-from secagg.masks import Masked, Masker, derive, mask_keys
+from secagg.masks import Masked, Masker, derive
 from secagg.signatures import is_signed, sign
 
 SEALED_BYTES = 2 * shamir.SHARE_BYTES + 16
@@ -46,9 +46,12 @@ class Occasion:
     counter: int
     broadcast_digest: bytes
 
-    def pair_mask(self, key: X25519PrivateKey, public_key: bytes) -> bytes:
-        secret = agree(key, public_key)
-        return mask_keys([secret], self.epoch, self.counter, self.broadcast_digest)[0]
+    def pair_mask(
+        self, site: int, key: X25519PrivateKey, peer: int, dealer: Dealer
+    ) -> tuple[bytes, bool]:
+        """The mask that `site` has with `peer`, and whether `site` adds it."""
+        of = self.epoch, self.counter, self.broadcast_digest
+        return agree(key, dealer.public_key, (site, peer), "pair-mask", *of), site < peer
 
     def self_mask(self, seed: bytes) -> bytes:
         return derive(seed, "self-mask", self.epoch, self.counter, self.broadcast_digest)
@@ -131,7 +134,7 @@ class Sharing:
     def mask(self, vector: Vector) -> Masked:
         self._now("mask")
         masks = [
-            (self.occasion.pair_mask(self._key, dealer.public_key), self._site < peer)
+            self.occasion.pair_mask(self._site, self._key, peer, dealer)
             for peer, dealer in self._dealers.items()
             if peer != self._site
         ]

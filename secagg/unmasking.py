@@ -41,8 +41,7 @@ class Unmasking:
         for site in self.dealers.keys() - survivors:
             key = X25519PrivateKey.from_private_bytes(self.secrets[site])
             masks += [
-                (self.occasion.pair_mask(key, self.dealers[peer].public_key), site < peer)
-                for peer in survivors
+                self.occasion.pair_mask(site, key, peer, self.dealers[peer]) for peer in survivors
             ]
         return masks
 

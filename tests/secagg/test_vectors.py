@@ -12,11 +12,10 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from secagg import framing, shamir
 from secagg.fixed_point import Counts, Reals
 from secagg.framing import digest, frame
-from secagg.handshake import Cohort, agree
+from secagg.handshake import Cohort, Handshake
 from secagg.layout import Layout, Slot
-from secagg.masks import Masker, Pair, derive, mask_keys
+from secagg.masks import derive, mask_keys
 from secagg.sharing import Dealer, Occasion, seed_commitment
-from secagg.signatures import sign
 from tests.support import outsider
 
 
@@ -38,8 +37,13 @@ def computed():
     keys = [X25519PrivateKey.from_private_bytes(of(n)) for n in (0x21, 0x22, 0x23)]
     public = [key.public_key().public_bytes_raw() for key in keys]
     cohort = Cohort(of(0xAA), tuple(each.public_key() for each in identities))
-    epoch = cohort.epoch_id([of(n) for n in (0x11, 0x12, 0x13)])
-    pairs = {peer: Pair(agree(keys[0], public[peer]), adds=True) for peer in (1, 2)}
+    nonces = [of(n) for n in (0x11, 0x12, 0x13)]
+    shakes = [Handshake(cohort, identity) for identity in identities]
+    for shake, key, nonce in zip(shakes, keys, nonces, strict=True):
+        shake._key, shake.nonce = key, nonce
+    offers = [shake.offer(nonces) for shake in shakes]
+    masker = shakes[0].finish(offers)
+    epoch, pairs = masker.epoch, masker.pairs
     layout = Layout([Slot("n", (1,), Counts(3)), Slot("x", (2,), Reals.compact(16, 3))], 3)
     vector = layout.encode({"n": np.array([5]), "x": np.array([0.5, -1.25])})
     occasion = Occasion(epoch, 7, of(0xBB))
@@ -48,13 +52,14 @@ def computed():
         "Frame": frame("example", "é", 7),
         "Hash": digest("example", "é", 7),
         "Epoch id": epoch,
-        "Key offer": sign(identities[0], "key-offer", epoch, public[0]),
+        "Key offer": offers[0].signature,
         "Pair secret": pairs[1].secret,
         "Mask key": mask_keys([pairs[1].secret], epoch, 7, of(0xBB))[0],
         "Vector": vector.buffer.tobytes(),
-        "Masked vector": Masker(epoch, pairs).mask(vector, 7, of(0xBB)).data,
+        "Masked vector": masker.mask(vector, 7, of(0xBB)).data,
         "Seed commitment": seed_commitment(of(0x31)),
         "Self-mask key": occasion.self_mask(of(0x31)),
+        "Pair mask key": occasion.pair_mask(0, keys[0], 1, dealers[1])[0],
         "Sealing key": derive(pairs[1].secret, "share-key", epoch, 7, 0),
         "Dealers digest": occasion.dealers_digest(dealers),
         "Share": shamir.shares_of([2**256, int.from_bytes(of(0x31))], [2])[2],
@@ -73,11 +78,18 @@ def test_the_code_gives_the_documented_vectors():
     assert computed() == documented()
 
 
+def hkdf(secret, *info):
+    extracted = hmac.digest(bytes(32), secret, "sha256")
+    return hmac.digest(extracted, outsider.frame(*info) + b"\x01", "sha256")
+
+
 def test_the_documented_derivations_hold_without_the_code():
     known = documented()
-    info = outsider.frame("mask", known["Epoch id"], 7, of(0xBB))
-    extracted = hmac.digest(bytes(32), known["Pair secret"], "sha256")
-    assert hmac.digest(extracted, info + b"\x01", "sha256") == known["Mask key"]
+    first, second = (X25519PrivateKey.from_private_bytes(of(n)) for n in (0x21, 0x22))
+    shared, epoch = first.exchange(second.public_key()), known["Epoch id"]
+    assert hkdf(shared, "pair", 0, 1, epoch) == known["Pair secret"]
+    assert hkdf(known["Pair secret"], "mask", epoch, 7, of(0xBB)) == known["Mask key"]
+    assert hkdf(shared, "pair-mask", 0, 1, epoch, 7, of(0xBB)) == known["Pair mask key"]
     assert hashlib.sha256(known["Frame"]).digest() == known["Hash"]
     assert outsider.frame("example", "é".encode(), 7) == known["Frame"]
     assert np.frombuffer(known["Vector"], "<u8", 4).tolist() == [1, 0, 0, 5]
