@@ -79,30 +79,35 @@ class Questions:
 
     def _compute(self, question: Question) -> Vector:
         step, query, plan = question.step, question.query, self._proposal.plan
-        if self._answered.sent and self._answered.step == step.index:
+        again = self._answered.step == step.index
+        if again and self._answered.sent:
             return self._repeat(step)
         if self._data is None:
             raise InputError(f"The coordinator asks for {step} again. Restore the approved data.")
         taken = self._answered.then(step.index, question.asked.digest, query)
+        if self._ledger_has(step):
+            taken = self._answered
+        if again and taken.history != self.history:  # the same query, with another census
+            raise ProtocolError(f"it asked a second question for {step}")
         if self._private:
-            self._save(self._answered if self._ledger_has(step) else taken)
+            self._save(taken)
             return releases.release(self._store.account, plan, step, self._data, query)
         try:
             values = dict(step.computation.site_step(self._data, query))
             kept = {name: values.pop(name) for name in step.computation.kept}
-            vector = step.layout.encode(values)
+            overflows = sum(np.count_nonzero(~np.isfinite(each)) for each in kept.values())
+            vector = step.layout.encode(values, non_finite=int(overflows))
         except Exception:
             # A failure is an answer too, and earns no second question.
             self._save(taken.model_copy(update={"spoiled": True}))
             raise
-        spoiled = not all(np.isfinite(each).all() for each in kept.values())
-        sent = {"kept": stored(kept) or taken.kept, "sent": True, "spoiled": spoiled}
+        sent = {"kept": stored(kept) or taken.kept, "sent": True, "spoiled": bool(overflows)}
         self._save(taken.model_copy(update=sent), vector.buffer.data)
         return vector
 
     def _ledger_has(self, step: Step) -> bool:
         """Whether a repeat gets a stored vector, which stands for the query that it came from."""
-        if self._answered.step != step.index:
+        if not self._private or self._answered.step != step.index:
             return False
         return releases.is_stored(self._store.account.read()[0], self._proposal.plan, step)
 
@@ -125,7 +130,7 @@ class Questions:
     def forget_last_release(self) -> None:
         if self._private:
             releases.close(self._store.account)
-        elif self._answered.query:  # also after a failed step, beside which older vectors may lie
+        elif self._answered.query:
             self._save(self._answered)
 
     def _save(self, answered: Answered, vector: Buffer = b"") -> None:
@@ -138,8 +143,9 @@ class Questions:
             raise ProtocolError("it asked for a sum after the end of the run")
         if index == last.step:
             # A new epoch may repeat an unfinished sum. With another model it would be a new sum,
-            # except in a private run, where the ledger decides what a repeat gets.
-            if not (first_in_epoch and (self._private or digest.hex() == last.query)):
+            # unless the answer is the ledger's. That holds too if the first try failed.
+            same = digest.hex() == last.query or self._ledger_has(self._schedule[index])
+            if not (first_in_epoch and same):
                 raise ProtocolError(f"it asked a second question for {self._schedule[index]}")
         elif max(due, index) >= len(self._schedule):
             raise ProtocolError("it asked for more sums than the plan allows")

@@ -142,8 +142,9 @@ class SiteFolder(RunFolder):
         return line, vector
 
     def save_answered(self, answered: Answered, vector: Buffer = b"") -> None:
-        line, drops_it = answered.model_dump_json().encode(), answered.sent and not vector
-        self.answered_file.write(line, b"\n", vector, afresh=drops_it)
+        drops_them = (answered.sent or answered.spoiled) and not vector
+        line = answered.model_dump_json().encode()
+        self.answered_file.write(line, b"\n", vector, afresh=drops_them)
 
     def note_release(self, release: Release) -> None:
         with naming(self.releases_file), self.releases_file.open("a+b") as file:

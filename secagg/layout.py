@@ -84,14 +84,17 @@ class Layout:
         buffer, split = storage[-self.nbytes :], self._wide_bytes
         return Vector(storage, buffer, buffer[:split].view("<u8"), buffer[split:].view("<u4"))
 
-    def encode(self, arrays: Mapping[str, NDArray[Any]]) -> Vector:
-        """One site's unmasked vector. Only declared arrays can enter it."""
+    def encode(self, arrays: Mapping[str, NDArray[Any]], non_finite: int = 0) -> Vector:
+        """One site's unmasked vector. Only declared arrays can enter it.
+
+        `non_finite` counts such values of the same step that stay at the site.
+        """
         given = {name: array.shape for name, array in arrays.items()}
         declared = {slot.name: slot.shape for slot, _ in self._places}
         if given != declared:
             raise ValueError(f"the arrays {given} are not the declared ones, {declared}")
         vector = self._blank()  # the header and the slots cover it
-        losses = Losses()
+        losses = Losses(0, non_finite)
         for slot, place in self._places:
             words = vector.lane(slot.encoding.bits)[place]
             losses += slot.encoding.encode(arrays[slot.name].reshape(-1), words)

@@ -83,11 +83,12 @@ def test_a_vector_that_was_dropped_is_never_computed_again(tmp_path):
         federation.transport.drain()
 
 
-def test_no_vector_stays_in_the_file_once_the_last_is_dropped(tmp_path):
+@pytest.mark.parametrize("last", [{"sent": True}, {"spoiled": True}])
+def test_no_vector_stays_in_the_file_once_the_last_is_dropped(tmp_path, last):
     folder = SiteFolder(tmp_path, StateFile(tmp_path / "answered"), None, tmp_path / "releases")
     for step in range(3):
         folder.save_answered(Answered(step=step, sent=True), b"secret\n%d" % step)
     assert (folder.answered().step, folder.last_vector()) == (2, b"secret\n2")
-    folder.save_answered(folder.answered())
+    folder.save_answered(Answered(step=2, **last))
     assert folder.answered().step == 2
     assert b"secret" not in (tmp_path / "answered").read_bytes()

@@ -9,6 +9,7 @@ import pytest
 
 from federation import attestation
 from federation.errors import FairsumError
+from secagg.errors import ProtocolError
 from secagg.summation import Summation
 from tests.participant.test_private_releases import CrashError, Watched
 from tests.support import private, study
@@ -103,7 +104,7 @@ def test_a_noised_answer_to_another_query_does_not_add_up_when_it_is_repeated(tm
     assert federation.run.step.index == 1
 
 
-def test_a_query_that_a_crash_left_unanswered_does_not_count(tmp_path):
+def test_a_noised_query_that_a_crash_left_unanswered_earns_no_second_one(tmp_path):
     federation = Federation(tmp_path, private.plan())
     account = federation.stores[0].account = Watched(federation.stores[0].account.charge)
     federation.advance_to(1)
@@ -111,5 +112,28 @@ def test_a_query_that_a_crash_left_unanswered_does_not_count(tmp_path):
     with pytest.raises(CrashError):
         show_the_first_site(federation, change_model)
     federation.restart_site(0)
+    with pytest.raises(ProtocolError, match="second question for round 1"):
+        federation.transport.drain()
+
+
+def test_a_step_that_failed_is_not_tried_with_another_census(tmp_path, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    federation = Federation(tmp_path)
+    federation.advance_to(2)
+    with monkeypatch.context() as short:
+        short.setattr(type(federation.run.step.computation), "site_step", fail)
+        with pytest.raises(MemoryError):
+            show_the_first_site(federation, inflating_the_census(federation))
+    federation.restart_site(0)
+    with pytest.raises(ProtocolError, match="second question for round 1"):
+        federation.transport.drain()
+
+
+def test_a_state_that_is_not_finite_stops_an_honest_run_in_that_round(tmp_path, monkeypatch):
+    federation = Federation(tmp_path, study.plan(method={"name": "afl"}))
+    federation.advance_to(2)
+    overflowing_in_the_first_round(federation, monkeypatch)
     federation.transport.drain()
-    assert federation.opened().status == "complete"
+    assert "in round 1 were not finite" in federation.run.log.end.stopped
