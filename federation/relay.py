@@ -22,6 +22,9 @@ _GROUPS_NAMED = 5
 def add_relayed(proposal: Proposal, step: Step, relayed: Sequence[pb.Contribution]) -> Arrays:
     if len(relayed) != len(proposal.sites):
         raise ProtocolError(f"the coordinator did not relay every site's answer to {step}")
+    # Sites sign anew in each epoch. A mix of epochs could be searched for a right check word.
+    if len({(each.epoch, each.counter) for each in relayed}) > 1:
+        raise ProtocolError(f"the answers to {step} that it relayed are not of one sum")
     summation = Summation(step.layout)
     for site, contribution in enumerate(relayed):
         check_contribution(proposal, step, site, contribution)

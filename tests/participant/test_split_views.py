@@ -54,6 +54,27 @@ def test_an_answer_from_another_census_does_not_add_up_when_it_is_repeated(tmp_p
     assert federation.run.step.index == 2
 
 
+@pytest.mark.parametrize("step", [0, 1], ids=["holder count", "census"])
+@pytest.mark.parametrize("other", [{"epoch": b"e" * 32}, {"counter": 99}], ids=["epoch", "counter"])
+def test_relayed_answers_must_be_of_one_sum_even_if_the_check_word_is_right(tmp_path, step, other):
+    """Among answers from many epochs, a coordinator can find some whose check words add up."""
+    federation = Federation(tmp_path)
+    federation.advance_to(step + 1)
+
+    def change(broadcast):
+        last, key, proposal = (
+            broadcast.relayed[2],
+            federation.identities[2].key,
+            federation.proposal,
+        )
+        last.MergeFrom(type(last)(**other))
+        summed = proposal.schedule[step]
+        attestation.attest(key, proposal, summed, last, last.masked, last.log_head, b"")
+
+    with pytest.raises(ProtocolError, match="not of one sum"):
+        show_the_first_site(federation, change)
+
+
 def overflowing_in_the_first_round(federation, monkeypatch):
     computation = type(federation.run.step.computation)
     honest = computation.site_step
