@@ -84,9 +84,10 @@ class Questions:
             return self._repeat(step)
         if self._data is None:
             raise InputError(f"The coordinator asks for {step} again. Restore the approved data.")
-        taken = self._answered.then(step.index, question.asked.digest, query)
         if self._ledger_has(step):
             taken = self._answered
+        else:
+            taken = self._answered.then(step.index, question.asked.digest, query)
         if again and taken.history != self.history:  # the same query, with another census
             raise ProtocolError(f"it asked a second question for {step}")
         if self._private:

@@ -10,7 +10,7 @@ from participant.store import Answered, SiteFolder
 from secagg import masks
 from secagg.errors import ProtocolError
 from tests.support import study
-from tests.support.federation import Federation, altering, change_model
+from tests.support.federation import Federation, altering, change_model, running_out_of_memory
 
 
 @pytest.mark.parametrize("method", ["fedminmax", "afl"])
@@ -38,18 +38,12 @@ def test_a_repeat_gets_the_first_vector_though_the_arithmetic_has_changed(
 
 
 @pytest.fixture
-def failed(tmp_path, monkeypatch):
+def failed(tmp_path):
     """The first site ran out of memory in the second round."""
-
-    def fail(*_):
-        raise MemoryError
-
     federation = Federation(tmp_path)
     federation.advance_to(3)
-    with monkeypatch.context() as short:
-        short.setattr(DenseLearner, "gradient", fail)
-        with pytest.raises(MemoryError):
-            federation.transport.deliver_one()
+    with running_out_of_memory():
+        federation.transport.deliver_one()
     return federation
 
 

@@ -13,9 +13,16 @@ from secagg.errors import ProtocolError
 from secagg.summation import Summation
 from tests.participant.test_private_releases import CrashError, Watched
 from tests.support import private, study
-from tests.support.federation import Federation, altering, change_model
+from tests.support.federation import Federation, altering, change_model, running_out_of_memory
 
 CANCEL = "masks did not cancel"
+
+
+def sign_as_the_third_site(federation, step, sent):
+    key, proposal = federation.identities[2].key, federation.proposal
+    attestation.attest(
+        key, proposal, proposal.schedule[step], sent, sent.masked, sent.log_head, b""
+    )
 
 
 def inflating_the_census(federation):
@@ -26,10 +33,7 @@ def inflating_the_census(federation):
         words = np.frombuffer(second.masked, "<u8").copy()
         words[3:4] += np.uint64(2**10)
         second.masked = words.tobytes()
-        key, census = federation.identities[2].key, federation.proposal.schedule[1]
-        attestation.attest(
-            key, federation.proposal, census, second, second.masked, second.log_head, b""
-        )
+        sign_as_the_third_site(federation, 1, second)
 
     return change
 
@@ -62,14 +66,9 @@ def test_relayed_answers_must_be_of_one_sum_even_if_the_check_word_is_right(tmp_
     federation.advance_to(step + 1)
 
     def change(broadcast):
-        last, key, proposal = (
-            broadcast.relayed[2],
-            federation.identities[2].key,
-            federation.proposal,
-        )
+        last = broadcast.relayed[2]
         last.MergeFrom(type(last)(**other))
-        summed = proposal.schedule[step]
-        attestation.attest(key, proposal, summed, last, last.masked, last.log_head, b"")
+        sign_as_the_third_site(federation, step, last)
 
     with pytest.raises(ProtocolError, match="not of one sum"):
         show_the_first_site(federation, change)
@@ -137,16 +136,11 @@ def test_a_noised_query_that_a_crash_left_unanswered_earns_no_second_one(tmp_pat
         federation.transport.drain()
 
 
-def test_a_step_that_failed_is_not_tried_with_another_census(tmp_path, monkeypatch):
-    def fail(*_):
-        raise MemoryError
-
+def test_a_step_that_failed_is_not_tried_with_another_census(tmp_path):
     federation = Federation(tmp_path)
     federation.advance_to(2)
-    with monkeypatch.context() as short:
-        short.setattr(type(federation.run.step.computation), "site_step", fail)
-        with pytest.raises(MemoryError):
-            show_the_first_site(federation, inflating_the_census(federation))
+    with running_out_of_memory():
+        show_the_first_site(federation, inflating_the_census(federation))
     federation.restart_site(0)
     with pytest.raises(ProtocolError, match="second question for round 1"):
         federation.transport.drain()

@@ -1,7 +1,13 @@
 """Both state machines in one process, with parties that can be restarted."""
 
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import pytest
+
 from coordinator.machine import Coordinator
 from coordinator.run import Run
+from fairness.dense import DenseLearner
 from fairsum.memory_transport import MemoryTransport
 from fairsum.runs import open_run
 from federation.generated import wire_pb2 as pb
@@ -111,3 +117,13 @@ def change_model(broadcast):
         model = array(query, "parameters")
         model.data = bytes(4) + model.data[4:]
         broadcast.query = query.SerializeToString()
+
+
+@contextmanager
+def running_out_of_memory():
+    """The step that a site takes inside must fail."""
+    with (
+        patch.object(DenseLearner, "gradient", side_effect=MemoryError),
+        pytest.raises(MemoryError),
+    ):
+        yield
