@@ -10,6 +10,7 @@ import numpy as np
 from fairsum_fairness.fields import Array
 from fairsum_fairness.models.dense import DenseLearner
 from fairsum_fairness.models.learner import Learner, Scorer
+from fairsum_fairness.private.dense_clipping import DenseClippingLearner
 from fairsum_fairness.problem import Problem, Rows
 from fairsum_fairness.trees.scorer import TreeScorer
 
@@ -125,19 +126,35 @@ class SiteData:
         return TorchLearner(self.problem, self.train.inputs, self.device, self.batch_seed)
 
     @cached_property
-    def clipping_learner(self) -> "ClippingLearner":
-        """The learner that a private run uses for the training rows."""
-        return self._clipping_learner(self.train)
+    def clipping_learner(self) -> "DenseClippingLearner | ClippingLearner":
+        """The fastest learner that a private run may use for the training rows."""
+        return self._numpy_clipping_learner(self.train) or self.autograd_clipping_learner
 
     @cached_property
-    def clipping_test_learner(self) -> "ClippingLearner":
-        """The learner that a private run uses for the test rows."""
-        return self._clipping_learner(self.test)
+    def autograd_clipping_learner(self) -> "ClippingLearner":
+        """The same in torch, for a private method that builds its own objective."""
+        return self._torch_clipping_learner(self.train)
 
-    def _clipping_learner(self, rows: Rows) -> "ClippingLearner":
+    @cached_property
+    def clipping_test_learner(self) -> Scorer:
+        """The fastest scorer that a private run may use for the test rows."""
+        return self._numpy_clipping_learner(self.test) or self._torch_clipping_learner(self.test)
+
+    def _numpy_clipping_learner(self, rows: Rows) -> DenseClippingLearner | None:
+        """None if numpy cannot run the model, or would have to take one record at a time."""
+        if not _suits_numpy(self.problem, self.device):
+            return None
+        learner = DenseClippingLearner(self.problem, rows.inputs)
+        return learner if learner.micro_batch > 1 else None
+
+    def _torch_clipping_learner(self, rows: Rows) -> "ClippingLearner":
         from fairsum_fairness.private.clipping import ClippingLearner
 
         return ClippingLearner(self.problem, rows.inputs, self.device)
+
+
+def _suits_numpy(problem: Problem, device: str) -> bool:
+    return device == "cpu" and problem.architecture is not None and problem.architecture.is_dense
 
 
 def scorer_for(problem: Problem, inputs: Array, device: str = "cpu", seed: int = 0) -> Scorer:
@@ -149,7 +166,7 @@ def scorer_for(problem: Problem, inputs: Array, device: str = "cpu", seed: int =
 
 def learner_for(problem: Problem, inputs: Array, device: str = "cpu", seed: int = 0) -> Learner:
     """A numpy learner for a logistic model or an MLP on a CPU, and otherwise a torch learner."""
-    if device == "cpu" and problem.architecture and problem.architecture.is_dense:
+    if _suits_numpy(problem, device):
         return DenseLearner(problem, inputs)
     from fairsum_fairness.models.torch_learner import TorchLearner
 

@@ -19,9 +19,12 @@ from fairsum_fairness.computation import MOST_RECORDS, Population, Query
 from fairsum_fairness.decisions.rule import MOST_LOG_ODDS, Curve, Rule
 from fairsum_fairness.errors import PluginError
 from fairsum_fairness.models.architectures import Architecture, initial_parameters
+from fairsum_fairness.models.dense_network import DenseNetwork
 from fairsum_fairness.models.torch_learner import TorchLearner
 from fairsum_fairness.phases.delivery import CHOSEN, RULE, as_array
+from fairsum_fairness.private import dense_clipping
 from fairsum_fairness.private.clipping import ClippingLearner
+from fairsum_fairness.private.dense_clipping import DenseClippingLearner
 from fairsum_fairness.private.layers import check_layers
 from fairsum_fairness.private.methods import PRIVATE_METHODS
 from fairsum_fairness.problem import NO_GROUP, Model, Problem, Rows
@@ -104,6 +107,7 @@ SUMS = [
     ("description", "fedminmax", "description"),
     *(("inferred", "fedminmax", p) for p in ("helper", "inferred census", "round", "validation")),
 ]
+CLIPPING_LEARNERS = [DenseClippingLearner, ClippingLearner]
 MEN = study.records(40, sex="M")  # so that a woman is of a group that the site has not seen
 values = (
     st.floats(0, 1, width=32)
@@ -194,7 +198,7 @@ def released_change(plan, step, rows, record, place, query, lack=None):
     """
     vectors = []
     for site in neighbours(plan, step.phase, rows, record, place, lack):
-        with patch.object(Source, "normal", lambda _, count: np.zeros(count)):
+        with patch.object(Source, "rounded_normal", lambda _, centres, __: np.rint(centres)):
             vectors.append(noised_answer(step, site, query))
     for bits in (32, 64):
         vectors[1].lane(bits)[:] -= vectors[0].lane(bits)
@@ -406,23 +410,54 @@ def test_ghost_clipping_equals_weighting_and_clipping_one_record_at_a_time(shape
     assert not any(layer._forward_hooks for layer in learner.module.modules())
 
 
-def test_the_bound_holds_for_the_sum_as_computed_over_many_equal_records():
+@pytest.mark.parametrize("hidden", [[], [6], [6, 5]])
+@pytest.mark.parametrize("kind", ["no rule", *OTHER_LABELS][:5])
+def test_clipping_in_numpy_equals_clipping_with_opacus(kind, hidden):
+    document = study_plan(kind, "fedminmax").model_dump(exclude_none=True)
+    model = {"kind": "mlp", "hidden": hidden} if hidden else {"kind": "logistic"}
+    plan = Plan.model_validate(document | {"model": model})
+    phase = step_of(plan, kind, "round").phase
+    rows = site_with(plan, phase, men(plan), men(plan)).viewed(plan.problem).train
+    model = query_for(plan, phase, 0, 0.3).model
+    inputs = rows.inputs.copy()
+    inputs[3, -1] = np.inf  # this record adds nothing
+    taken = np.arange(1, 40, 2)
+    given = model, taken, rows.labels[taken], np.geomspace(0.001, 100, 20), 1.0, np.tanh
+    ours, theirs = (each(plan.problem, inputs) for each in CLIPPING_LEARNERS)
+    ours.micro_batch = 8
+    gradient, losses = ours.clipped_gradient(*given)
+    expected, expected_losses = theirs.clipped_gradient(*given)
+    assert np.linalg.norm(gradient - expected) < 1e-4 * np.linalg.norm(expected)
+    assert np.delete(losses, 1) == pytest.approx(np.delete(expected_losses, 1), rel=1e-4, abs=1e-6)
+
+
+def test_a_gradient_is_clipped_although_the_squares_of_its_slopes_underflow():
+    problem, *_ = learner_of((1,), 1, kind="logistic")
+    total = np.zeros(problem.parameters)
+    trace = np.full((1, 1), 1e154), np.full((3, 1), 1e-163)
+    dense_clipping._add_clipped(DenseNetwork(problem, total), [trace], 1e-10)
+    assert 0 < np.linalg.norm(total) <= 1e-10
+
+
+@pytest.mark.parametrize("kind", CLIPPING_LEARNERS)
+def test_the_bound_holds_for_the_sum_as_computed_over_many_equal_records(kind):
     problem, inputs, model, _ = learner_of((20,), 1, kind="mlp", hidden=[8])
 
     def total(rows):
-        learner = ClippingLearner(problem, inputs.repeat(rows, 0))
+        learner = kind(problem, inputs.repeat(rows, 0))
         return learner.clipped_gradient(model, None, np.zeros(rows, int), np.full(rows, 99.0), 1)[0]
 
     assert 0.9999 < np.linalg.norm(total(100_001) - total(100_000)) <= 1
 
 
-@pytest.mark.parametrize("rows", [1, 5, 64, 2048, 2100])
-def test_an_added_record_changes_no_bit_of_another_s_loss(rows):
+@pytest.mark.parametrize("kind", CLIPPING_LEARNERS)
+@pytest.mark.parametrize("rows", [1, 5, 64, 1152, 2048, 2100])
+def test_an_added_record_changes_no_bit_of_another_s_loss(rows, kind):
     problem, inputs, model, labels = learner_of((37,), rows + 1, kind="mlp", hidden=[129])
     model = replace(model, parameters=1e3 * model.parameters)
 
     def losses(first):
-        learner, weights = ClippingLearner(problem, inputs[first:]), np.ones(rows + 1 - first)
+        learner, weights = kind(problem, inputs[first:]), np.ones(rows + 1 - first)
         return learner.clipped_gradient(model, None, labels[first:], weights, 1)[1]
 
     assert (losses(0)[1:] == losses(1)).all()
@@ -460,13 +495,31 @@ def test_where_a_record_s_place_changes_its_rounding_each_is_taken_alone(monkeyp
         return nn.functional.linear(inputs, layer.weight, layer.bias) * last_row_differs[:, None]
 
     monkeypatch.setattr("fairsum_fairness.private.clipping._aligned_linear", uneven)
-    monkeypatch.setattr("fairsum_fairness.private.clipping._place_mattered", {})
+    monkeypatch.setattr("fairsum_fairness.private.micro_batches._place_mattered", {})
     assert ClippingLearner(problem, inputs).micro_batch == 1
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_where_that_is_so_of_either_pass_in_numpy_a_site_takes_torch(monkeypatch, direction):
+    problem, inputs, *_ = learner_of((7,), 3, kind="mlp", hidden=[6])
+    even = getattr(DenseNetwork, direction)
+
+    def uneven(*arguments):
+        *others, last = even(*arguments)
+        last[:, -1] *= 1 + 1e-15
+        return [*others, last]
+
+    monkeypatch.setattr(DenseNetwork, direction, uneven)
+    monkeypatch.setattr("fairsum_fairness.private.micro_batches._place_mattered", {})
+    assert DenseClippingLearner(problem, inputs).micro_batch == 1
+    rows = Rows(inputs, *np.zeros((3, 3), int))
+    assert isinstance(SiteData(problem, rows, rows, 0).clipping_learner, ClippingLearner)
 
 
 EVERY_PLACE = """
 import numpy as np
 from fairsum_fairness.private.clipping import ClippingLearner
+from fairsum_fairness.private.dense_clipping import DenseClippingLearner
 from tests.fairness.test_private_bounds import learner_of
 
 rng = np.random.default_rng(1)
@@ -479,11 +532,18 @@ for _ in range(12):
     for record in range(20):
         logits = learner.forward(learner.inputs(np.full(learner.micro_batch, record)))
         assert (logits == logits[0]).all()
+    learner = DenseClippingLearner(problem, inputs)
+    assert learner.micro_batch > 1
+    for record in range(20):
+        copies = np.full(learner.micro_batch, record)
+        _, losses = learner.clipped_gradient(model, copies, 0 * copies, 1.0 + copies, 1)
+        assert (losses == losses[0]).all()
 """
 
 
 def test_a_record_s_place_makes_no_difference_on_a_processor_without_avx512():
     older = {"MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+    older["OPENBLAS_CORETYPE"] = "Haswell"
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         pytest.skip("needs an x86 processor")
     subprocess.run([sys.executable, "-c", EVERY_PLACE], env=os.environ | older, check=True)

@@ -102,7 +102,7 @@ def test_the_linearised_mmd_has_the_gradient_of_the_squared_distance():
     parts = method_of(plan).site_step(data, second), method_of(plan).public_terms(data, second)
     pull = (sum(part["gradient"] for part in parts) - plain["gradient"]) / 300
 
-    learner = data.clipping_learner
+    learner = data.autograd_clipping_learner
     objective = smoothing.SmoothedObjective(plan.method, learner, second)
     logits = [
         learner.forward(x).double() for x in (learner.inputs(slice(None)), *objective._reference)

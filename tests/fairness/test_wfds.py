@@ -9,6 +9,13 @@ from torch.distributions import Normal, kl_divergence
 
 from fairsum_fairness.computation import Query
 from fairsum_fairness.methods import reference_domain
+from fairsum_fairness.methods.wfds_settings import WfdsSettings
+from fairsum_fairness.methods.worst_fair import WorstFair
+from fairsum_fairness.methods.worst_fair_dense import DenseWorstFair
+from fairsum_fairness.models.architectures import Architecture
+from fairsum_fairness.models.dense import DenseLearner
+from fairsum_fairness.models.torch_learner import TorchLearner
+from fairsum_fairness.problem import NO_GROUP, Model, Problem, Rows
 from tests.support import study
 from tests.support.pooled import SHARES, SITES, UNEVEN, Pooled, cosine, plan_of, trained
 from tests.support.programs import phases_of
@@ -90,6 +97,35 @@ def test_wfds_equals_equation_15_with_each_part_switched(tmp_path, keys):
     pooled.check(trained(tmp_path, plan)[0], 2e-5)
 
 
+@pytest.mark.parametrize("notion", ["equalized_odds", "demographic_parity", "subgroup_accuracy"])
+@pytest.mark.parametrize("smoothing", ["mmd", "kl", "none"])
+@pytest.mark.parametrize("loss", ["cross_entropy", "brier"])
+def test_the_derivatives_in_numpy_are_those_of_autograd(notion, smoothing, loss):
+    """With three classes, rows of no group, and cells that a batch lacks."""
+    rng = np.random.default_rng(0)
+    problem = Problem(Architecture(kind="mlp", hidden=[6, 5]), loss, (7,), 0, 3, 9, 9)
+    labels = rng.integers(3, size=60)
+    groups = np.where(rng.random(60) < 0.1, NO_GROUP, 3 * rng.integers(3, size=60) + labels)
+    rows = Rows(rng.standard_normal((60, 7), np.float32), labels, groups, groups.clip(0))
+    model = Model(rng.standard_normal(problem.parameters, np.float32) / 2, np.zeros(0), np.zeros(0))
+    keys = {"notion": notion, "smoothing": smoothing, "radius": 0.3, "loss": loss}
+    settings = WfdsSettings(name="wfds", rounds=1, attribute="sex", **keys)
+    arrays = {
+        "reference_mean": rng.standard_normal(7, np.float32),
+        "reference_root": rng.standard_normal((7, 7), np.float32),
+    }
+    given = rows, rng.random(60), arrays
+    for size in (1, 2, 7, 60):
+        batch = rng.permutation(60)[:size]
+        ours, theirs = (
+            objective(
+                settings, learner(problem, rows.inputs), *given, np.random.default_rng(1)
+            ).gradient(model, batch, 1 / size)
+            for objective, learner in ((DenseWorstFair, DenseLearner), (WorstFair, TorchLearner))
+        )
+        assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-4 * float(abs(theirs).max()))
+
+
 def test_without_smoothing_no_covariance_leaves_a_site():
     for smoothing, expected in (("mmd", True), ("none", False)):
         phases = phases_of(plan_of("wfds", rounds=1, attribute="sex", smoothing=smoothing))
@@ -105,7 +141,8 @@ def test_wide_inputs_get_a_diagonal_reference(monkeypatch):
         "input_mean": np.zeros(2),
         "input_scale": np.ones(2),
     }
-    sums = reference_domain.ReferenceDomain(plan.problem).site_step(site, Query(0, 1, arrays, None))
+    domain = reference_domain.ReferenceDomain(plan.problem, lambda data: data.train_learner)
+    sums = domain.site_step(site, Query(0, 1, arrays, None))
     mean, root = reference_domain.fit(sums, 50)
     assert mean == pytest.approx(site.train.inputs.mean(axis=0), abs=1e-6)
     assert root == pytest.approx(site.train.inputs.std(axis=0), abs=1e-6)

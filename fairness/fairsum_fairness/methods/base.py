@@ -89,6 +89,7 @@ class Method(Computation, Generic[SettingsT, StateT]):
     def __init__(self, settings: SettingsT, problem: Problem) -> None:
         super().__init__(problem)
         self.settings = settings
+        self.is_first_format = False  # if so, it must round exactly as Fairsum 0.1 does
 
     @property
     def arguments(self) -> tuple[Argument, ...]:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-_TRAVEL = 1.5  # the total length of all steps, in radii, so that they can reach the edge
+from fairsum_fairness.methods.wfds_rules import TRAVEL
 
 
 def perturb(inputs: Tensor, gap: Callable[[Tensor], Tensor], radius: float, steps: int) -> Tensor:
     """Move each input by at most `radius` to increase `gap`, by projected sign-gradient steps."""
-    step_size = _TRAVEL * radius / steps
+    step_size = TRAVEL * radius / steps
     shift = torch.zeros_like(inputs)
     for _ in range(steps):
         shift.requires_grad_()

@@ -1,10 +1,13 @@
 """WFDS's reference domain: a Gaussian with the mean and covariance of all sites' inputs."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fairsum_fairness.computation import Computation, Query
 from fairsum_fairness.fields import Argument, Array, Arrays, Field, Kind
-from fairsum_fairness.problem import Model
+from fairsum_fairness.models.learner import Learner
+from fairsum_fairness.problem import Model, Problem
 from fairsum_fairness.site_data import SiteData
 
 _WIDEST_FULL_COVARIANCE = 512
@@ -14,6 +17,10 @@ class ReferenceDomain(Computation):
     """Sums the inputs x and their products x x^T. For wide inputs, only the diagonal of x x^T."""
 
     averaged = ("first", "second")
+
+    def __init__(self, problem: Problem, learner_of: Callable[[SiteData], Learner]) -> None:
+        super().__init__(problem)
+        self._learner_of = learner_of
 
     @property
     def spread_shape(self) -> tuple[int, ...]:
@@ -37,7 +44,7 @@ class ReferenceDomain(Computation):
     def site_step(self, data: SiteData, query: Query) -> Arrays:
         first = np.zeros(self.problem.inputs)
         second = np.zeros(self.spread_shape)
-        for part in data.autograd_learner.standardised(query.model):
+        for part in self._learner_of(data).standardised(query.model):
             inputs = part.astype(np.float64)
             first += inputs.sum(axis=0)
             second += inputs.T @ inputs if second.ndim == 2 else np.square(inputs).sum(axis=0)

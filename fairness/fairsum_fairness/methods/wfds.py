@@ -21,9 +21,12 @@ from fairsum_fairness.fields import LARGEST_STATISTIC, Argument, Array, Arrays, 
 from fairsum_fairness.methods import reference_domain
 from fairsum_fairness.methods.base import RoundFigures, ServerState
 from fairsum_fairness.methods.group_weights import equal_weights, importance
-from fairsum_fairness.methods.local_training import LocalTraining, moved
+from fairsum_fairness.methods.local_training import BatchGradient, LocalTraining, moved
 from fairsum_fairness.methods.reference_domain import ReferenceDomain
 from fairsum_fairness.methods.wfds_settings import WfdsSettings
+from fairsum_fairness.methods.worst_fair_dense import DenseWorstFair
+from fairsum_fairness.models.dense import DenseLearner
+from fairsum_fairness.models.learner import Learner
 from fairsum_fairness.site_data import SiteData
 
 __all__ = ["Wfds", "WfdsSettings", "WfdsState"]
@@ -45,7 +48,7 @@ class Wfds(LocalTraining[WfdsSettings, WfdsState]):
 
     @property
     def preparation(self) -> ReferenceDomain | None:
-        return ReferenceDomain(self.problem) if self.settings.smooths else None
+        return ReferenceDomain(self.problem, self._learner) if self.settings.smooths else None
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
@@ -69,20 +72,26 @@ class Wfds(LocalTraining[WfdsSettings, WfdsState]):
         return {"reference_mean": state.reference_mean, "reference_root": state.reference_root}
 
     def site_step(self, data: SiteData, query: Query) -> Arrays:
-        from fairsum_fairness.methods.worst_fair import WorstFair  # loads torch
-
         _, _, sums = self.assess(data, query)
         weights = np.ones(len(data.train))
         if self.settings.reweight != "none":
             local = self.settings.reweight == "local"
             counts = sums["group_count"] if local else query.population.group_counts
             weights = importance(equal_weights(counts), counts, data.train.groups)
+        change = self.train(data, query, self._gradient(data, query, weights))
+        return {"update": self.population_share(data, query) * change, **sums}
+
+    def _learner(self, data: SiteData) -> Learner:
+        return data.autograd_learner if self.is_first_format else data.train_learner
+
+    def _gradient(self, data: SiteData, query: Query, weights: Array) -> BatchGradient:
         (rng,) = data.rng(query.round).spawn(1)
-        objective = WorstFair(
-            self.settings, data.autograd_learner, data.train, weights, query.arrays, rng
-        )
-        share = self.population_share(data, query)
-        return {"update": share * self.train(data, query, objective.gradient), **sums}
+        given = data.train, weights, query.arrays, rng
+        if isinstance(learner := self._learner(data), DenseLearner):
+            return DenseWorstFair(self.settings, learner, *given).gradient
+        from fairsum_fairness.methods.worst_fair import WorstFair  # loads torch
+
+        return WorstFair(self.settings, data.autograd_learner, *given).gradient
 
     def server_step(
         self, state: WfdsState, aggregate: Arrays, round_number: int

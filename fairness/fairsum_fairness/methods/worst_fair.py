@@ -1,4 +1,4 @@
-"""WFDS's local objective (Equation 15), in torch."""
+"""WFDS's local objective (Equation 15), in torch, for any model."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,10 @@ from torch import Tensor
 
 from fairsum_fairness.fields import Array, Arrays
 from fairsum_fairness.methods.perturbation import perturb
+from fairsum_fairness.methods.wfds_rules import SMALLEST_VARIANCE
 from fairsum_fairness.methods.wfds_settings import WfdsSettings
 from fairsum_fairness.models.torch_learner import TorchLearner
 from fairsum_fairness.problem import Model, Rows
-
-_SMALLEST_VARIANCE = 1e-3
 
 
 def _pairwise_gap(means: Tensor, present: Tensor) -> Tensor:
@@ -52,7 +51,7 @@ def kl(ours: Tensor, reference: Tensor) -> Tensor:
 
     The paper does not say how it computes its KL divergence.
     """
-    p, q = (each.var(0, correction=0) + _SMALLEST_VARIANCE for each in (ours, reference))
+    p, q = (each.var(0, correction=0) + SMALLEST_VARIANCE for each in (ours, reference))
     return (((ours.mean(0) - reference.mean(0)).square() + p) / q - 1 - (p / q).log()).sum() / 2
 
 

@@ -18,27 +18,26 @@ from fairsum_fairness.fields import Array
 from fairsum_fairness.models.learner import Slope
 from fairsum_fairness.models.torch_learner import TorchLearner
 from fairsum_fairness.private.layers import WEIGHTED, check_input, check_layers
+from fairsum_fairness.private.micro_batches import (
+    ALIGNMENT,
+    CLIP_MARGIN,
+    made_up_batches,
+    safe_size,
+    whole_blocks,
+)
 from fairsum_fairness.private.opacus import compute_conv_grad_sample, compute_linear_norm_sample
 from fairsum_fairness.problem import Model, Problem
 
 _MOST_ROWS = 2048
-_ROW_BLOCK = 48  # matrix kernels take 4, 6, 8 or 16 rows at once, and round the rest otherwise
-_TRIALS = 16  # with few outputs, two ways of rounding often agree by chance
-_ALIGNMENT = 16  # float32 values in 64 bytes
 _MOST_KEPT_VALUES = 2**24  # of convolutions' per-record gradients
-_MARGIN = 1 - 1e-6  # clip slightly below the norm, to leave room for rounding in the sum
 
 # Maps a micro-batch's outputs to each record's own objective.
 Objective = Callable[[Tensor], Tensor]
 
-# Results of `_place_matters` by problem, device and thread count, so that the sites of a simulation
-# share one trial.
-_place_mattered: dict[tuple[str, str, int], bool] = {}
-
 
 def _aligned_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
     """A linear layer whose input rows are padded, so that all have the same memory alignment."""
-    extra = (0, -layer.in_features % _ALIGNMENT)
+    extra = (0, -layer.in_features % ALIGNMENT)
     weight = layer.weight
     if any(extra):
         inputs = functional.pad(inputs, extra)
@@ -47,13 +46,7 @@ def _aligned_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
 
 
 class ClippingLearner(TorchLearner):
-    """A learner that clips each record's gradient, and keeps records independent to the bit.
-
-    Matrix products round differently depending on a batch's size and a row's memory alignment. A
-    coordinator could choose a model that amplifies this, so that adding one record changes the
-    values of all the others. To prevent that, every micro-batch has the same size and aligned rows.
-    On a machine where that is not enough, a micro-batch holds a single record.
-    """
+    """The torch learner of a private run. `micro_batches` says how it keeps records apart."""
 
     def __init__(self, problem: Problem, inputs: Array, device: str = "cpu") -> None:
         super().__init__(problem, inputs, device)
@@ -64,34 +57,22 @@ class ClippingLearner(TorchLearner):
                 layer.forward = partial(_aligned_linear, layer)  # type: ignore[method-assign]
         kept = sum(each.weight.numel() for each in self._layers if isinstance(each, nn.Conv2d))
         rows = min(self.micro_batch, _MOST_ROWS, max(_MOST_KEPT_VALUES // max(kept, 1), 1))
-        if rows >= _ROW_BLOCK:
-            self.micro_batch = rows - rows % _ROW_BLOCK
-        else:
-            self.micro_batch = 1 << (rows.bit_length() - 1)  # round down to a power of two
-        setting = repr(problem), device, torch.get_num_threads()
-        if setting not in _place_mattered:
-            _place_mattered[setting] = self.micro_batch > 1 and self._place_matters()
-        if _place_mattered[setting]:
-            self.micro_batch = 1
+        self.micro_batch = whole_blocks(rows)
+        setting = "torch", repr(problem), device, torch.get_num_threads()
+        self.micro_batch = safe_size(self.micro_batch, setting, self._place_matters)
 
     def _place_matters(self) -> bool:
-        """Whether a record's values change with its position in a micro-batch.
-
-        No library promises that they do not, so this tries made-up records at every position.
-        """
+        """Whether a record's values change with its position in a micro-batch."""
         rng = np.random.default_rng(0)
-        rows = self.micro_batch
         with torch.no_grad():
             for tensor in self._tensors:
                 draws = rng.standard_normal(tensor.shape, np.float32) / tensor[0].numel() ** 0.5
                 tensor.copy_(self.tensor(draws))
-        for trial in range(_TRIALS):
-            record = self.tensor(rng.random((1, self.problem.inputs), np.float32))
-            copies = record.repeat(rows - trial % 2, 1)  # a last micro-batch is not full
-            labels = self.problem.outcome.made_up_labels(np.full(len(copies), trial))
-            if any((each != each[0]).any() for each in self._values(copies, self.tensor(labels))):
-                return True
-        return False
+        return any(
+            (each != each[0]).any()
+            for copies, labels in made_up_batches(self.problem, self.micro_batch, rng)
+            for each in self._values(self.tensor(copies), self.tensor(labels))
+        )
 
     def _values(self, inputs: Tensor, labels: Tensor) -> Iterator[Tensor]:
         """Yield all that a private method computes per record, including WFDS's input gradient."""
@@ -159,7 +140,7 @@ class ClippingLearner(TorchLearner):
             for layer, given, slopes in self._trace(inputs, objective)
         ]
         squares = torch.stack([trace.squared_norms() for trace in traces]).sum(0)
-        factors = (_MARGIN * clip_norm / squares.sqrt()).clamp(max=1)
+        factors = (CLIP_MARGIN * clip_norm / squares.sqrt()).clamp(max=1)
         # Do not branch on whether all are finite: the timing would reveal a single record.
         factors = torch.where(squares.isfinite(), factors, 0)
         sums = [piece for trace in traces for piece in trace.sums(factors)]

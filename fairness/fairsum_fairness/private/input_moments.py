@@ -26,7 +26,7 @@ class InputMoments(Computation):
 
     def site_step(self, data: SiteData, query: Query) -> Arrays:
         first, second = (np.zeros(field.shape) for field in self.fields)
-        for part in data.clipping_learner.parts(len(data.train)):
+        for part in data.autograd_clipping_learner.parts(len(data.train)):
             inputs = self.problem.bounded(data.train.inputs[part, self.problem.numeric :])
             first = first + inputs.sum(axis=0)
             second = second + np.square(inputs).sum(axis=0)

@@ -15,7 +15,7 @@ from fairsum_fairness.computation import Population, Query
 from fairsum_fairness.fields import SHARE, Argument, Array, Arrays, Bounds, Field, Kind
 from fairsum_fairness.methods.base import RoundFigures
 from fairsum_fairness.methods.group_weights import equal_weights
-from fairsum_fairness.methods.wfds_settings import Notion
+from fairsum_fairness.methods.wfds_rules import gap_slopes
 from fairsum_fairness.private.descent import PrivateDescent, PrivateState, noised_importance
 from fairsum_fairness.private.input_moments import InputMoments
 from fairsum_fairness.private.wfds_settings import FREQUENCIES, PrivateWfdsSettings
@@ -33,27 +33,6 @@ class PrivateWfdsState(PrivateState):
     embedding: Array  # the mean random Fourier features of the logits
     reference_mean: Array
     reference_scale: Array
-
-
-def gap_slopes(notion: Notion, means: Array, sizes: Array) -> Array:
-    """The direction in which each cell's class probabilities would widen the soft gap.
-
-    The axes of `means` and of the result are the attribute's value, the label and the class.
-    """
-    held = sizes > 0
-    held_indicator = held.astype(np.float64)
-    if notion == "subgroup_accuracy":
-        right = np.einsum("ayy->ay", means)
-        ranks = np.sign(right[..., None] - right[held]).sum(axis=-1) * held_indicator
-        return np.asarray(ranks[..., None] * np.eye(means.shape[-1]))
-    if notion == "demographic_parity":
-        totals = np.maximum(sizes.sum(axis=1), np.finfo(float).tiny)[:, None, None]
-        pooled = (sizes[..., None] * means).sum(axis=1, keepdims=True) / totals
-        means = np.broadcast_to(pooled, means.shape)
-        held_indicator = (held.any(axis=1, keepdims=True) | held).astype(np.float64)
-    signs = np.sign(means[:, None] - means[None]) * held_indicator[None, ..., None]
-    slopes: Array = signs.sum(axis=1) * held_indicator[..., None]
-    return slopes
 
 
 class PrivateWfds(PrivateDescent[PrivateWfdsSettings, PrivateWfdsState]):
@@ -141,7 +120,7 @@ class PrivateWfds(PrivateDescent[PrivateWfdsSettings, PrivateWfdsState]):
         if self.settings.reweight == "global":
             equal = equal_weights(population.group_counts)
             weights = noised_importance(equal, population, train.groups)
-        objective = SmoothedObjective(self.settings, data.clipping_learner, query)
+        objective = SmoothedObjective(self.settings, data.autograd_clipping_learner, query)
         rows = self.sampled(query, np.arange(len(train)))
         sums, losses = objective.sums(train, rows, weights)
         sums["group_loss"] = self.group_loss(data, query, losses)
@@ -154,7 +133,7 @@ class PrivateWfds(PrivateDescent[PrivateWfdsSettings, PrivateWfdsState]):
         """
         from fairsum_fairness.private.smoothing import SmoothedObjective
 
-        objective = SmoothedObjective(self.settings, data.clipping_learner, query)
+        objective = SmoothedObjective(self.settings, data.autograd_clipping_learner, query)
         part = self.sampling_rate * query.population.records / query.sites
         return {"gradient": part * objective.reference_gradient}
 

@@ -294,8 +294,10 @@ class _Compiler:
 
     def _descent(self, own: Plan, candidate: Candidate) -> list[Trainer]:
         assert own.training is not None
+        method = method_of(own, own.training)
+        method.is_first_format = not self._has_whole_models
         training = Training(
-            method=method_of(own, own.training),
+            method=method,
             candidate=candidate,
             seed=own.seed,
             sampling_rate=own.privacy.sampling_rate if own.privacy else 1.0,
