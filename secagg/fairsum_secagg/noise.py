@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from fairsum_secagg.fixed_point import EncodingFaults, Words
+from fairsum_secagg.rounded_normal import Floats, exactly, roughly
 
 # Limits on the noise's standard deviation, in fixed-point steps. Below the first, rounding would
 # leak something about each site's own value. Above the second, the gaps between float64 draws would
@@ -20,7 +21,7 @@ COARSEST_DEVIATION = 2.0**20
 _DEVIATIONS_OF_ROOM = 10
 # The largest encoded sum in each ring. Above 2^52, a float64 has no bits left for a fraction.
 _ROOM: dict[Literal[32, 64], int] = {32: 2**31 - 1, 64: 2**52}
-_BLOCK = 16_384
+_BLOCK = 32_768
 
 
 class Source:
@@ -29,35 +30,23 @@ class Source:
     def __init__(self) -> None:
         self._stream = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
 
-    def _words(self, count: int) -> NDArray[np.uint64]:
-        return np.frombuffer(self._stream.update(bytes(8 * count)), "<u8")
+    def _words(self, count: int, dtype: str) -> NDArray[Any]:
+        return np.frombuffer(self._stream.update(bytes(count * np.dtype(dtype).itemsize)), dtype)
 
-    def normal(self, count: int) -> NDArray[np.float64]:
-        """Draw `count` independent standard normal values."""
-        negative = np.unpackbits(self._words(-(-count // 64)).view(np.uint8), count=count)
-        return inverse_normal(self._words(count), self._words(count), negative)
+    def rounded_normal(self, centres: Floats, deviation: float) -> Floats:
+        """Add independent Gaussian noise to each centre, and round it to a whole number."""
+        first = self._words(len(centres), "<u4")
+        rounded, unsettled = roughly(centres, deviation, first)
+        rest = self._words(2 * len(unsettled), "<u8").reshape(2, -1)
+        rounded[unsettled] = exactly(centres[unsettled], deviation, first[unsettled], rest)
+        return rounded
 
     def sample(self, records: int, rate: float) -> NDArray[np.intp]:
         """Return the indices of a Poisson sample of `records` records.
 
         Each is included independently with probability `rate`, rounded down to a multiple of 2^-64.
         """
-        return np.flatnonzero(self._words(records) < int(math.ldexp(rate, 64)))
-
-
-def inverse_normal(
-    high: NDArray[np.uint64], low: NDArray[np.uint64], negative: NDArray[np.uint8]
-) -> NDArray[np.float64]:
-    """Turn 128-bit uniform numbers and sign bits into standard normal draws, by the inverse CDF.
-
-    `high` and `low` are the two halves of each number. The usual 53 bits would leave gaps in the
-    tails.
-    """
-    from scipy.special import ndtri  # slow to import, and an auditor draws nothing
-
-    tail = (high + (low + 0.5) * 2.0**-64) * 2.0**-65
-    draws: NDArray[np.float64] = ndtri(tail) * (2.0 * negative - 1)
-    return draws
+        return np.flatnonzero(self._words(records, "<u8") < int(math.ldexp(rate, 64)))
 
 
 @dataclass(frozen=True)
@@ -90,12 +79,14 @@ class Noised:
         """Write `values` to `out`, scaled and with fresh noise. It never reports a fault."""
         source = Source()
         for start in range(0, len(values), _BLOCK):
-            scaled = values[start : start + _BLOCK].astype(np.float64) * self.scale
+            scaled = values[start : start + _BLOCK].astype(np.float64)
+            scaled *= self.scale
             # Add the noise to the fraction only. Added to a large value, it would lose low bits.
             whole = np.floor(scaled)
-            rest = np.rint(scaled - whole + self.deviation * source.normal(len(scaled)))
-            steps = whole.astype(np.int64) + rest.astype(np.int64)
-            out[start : start + _BLOCK] = steps.astype(out.dtype)  # wraps, and never saturates
+            scaled -= whole
+            steps = whole.astype(np.int64)
+            steps += source.rounded_normal(scaled, self.deviation).astype(np.int64)
+            out[start : start + _BLOCK] = steps  # wraps, and never saturates
         return EncodingFaults()
 
     def add_public(self, values: NDArray[Any], out: Words) -> None:

@@ -115,7 +115,7 @@ def test_a_policy_can_refuse_format_1_and_renewed_cards_get_format_2(old_cards, 
 def test_wfds_s_public_term_gives_the_same_model_from_the_server_as_from_the_sites(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(Source, "normal", lambda _, count: np.zeros(count))
+    monkeypatch.setattr(Source, "rounded_normal", lambda _, centres, __: np.rint(centres))
     plan = private.plan("wfds", {"strength": 50}, epsilon=500)
 
     def trained(name, **versions):

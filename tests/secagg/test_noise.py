@@ -7,13 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fairsum_secagg.noise import (
-    COARSEST_DEVIATION,
-    FINEST_DEVIATION,
-    Noised,
-    Source,
-    inverse_normal,
-)
+from fairsum_secagg import rounded_normal
+from fairsum_secagg.noise import COARSEST_DEVIATION, FINEST_DEVIATION, Noised, Source
+from fairsum_secagg.rounded_normal import exactly, inverse_normal, roughly
 
 # These draws cannot be seeded, so each bound is one that a sound source misses once in a billion.
 
@@ -27,19 +23,63 @@ def summed(encoding, parts):
     return encoding.decode(total)
 
 
+def draws_of(count):
+    return Source().rounded_normal(np.zeros(count), COARSEST_DEVIATION) / COARSEST_DEVIATION
+
+
 def test_draws_are_standard_normal_and_never_the_same_twice():
-    draws = Source().normal(200_001)
+    draws = draws_of(200_001)
     assert stats.kstest(draws, "norm").pvalue > 1e-9
     assert abs(np.corrcoef(np.sign(draws), np.abs(draws))[0, 1]) < 0.015
-    assert not np.isin(Source().normal(100), draws).any()
+    assert (draws_of(100) == draws[:100]).sum() < 3
 
 
 def test_the_low_half_of_the_uniform_fills_the_far_tails():
-    words = np.array([0, 1, 2**40, 2**64 - 1], np.uint64)
-    far = inverse_normal(np.zeros(4, np.uint64), words, np.zeros(4, np.uint8))
-    assert far == pytest.approx(stats.norm.isf((words + 0.5) * 2.0**-129))
+    words = np.array([[0] * 4, [0, 1, 2**40, 2**64 - 1]], np.uint64)
+    far = inverse_normal(np.zeros(4, np.uint32), words)
+    assert far == pytest.approx(stats.norm.isf((words[1] + 0.5) * 2.0**-129))
     assert far[0] > 13 > 9 < far[-1]  # a 53-bit uniform ends at 8.3
-    assert (inverse_normal(np.zeros(4, np.uint64), words, np.ones(4, np.uint8)) == -far).all()
+    assert (inverse_normal(np.full(4, 2**31, np.uint32), words) == -far).all()
+
+
+def test_the_uniform_has_128_bits_in_a_row():
+    first = np.array([1, 0, 0], np.uint32)
+    rest = np.array([[0, 2**63, 2**31], [0, 0, 0]], np.uint64)
+    expected = stats.norm.isf(np.array([2.0**-31, 2.0**-32, 2.0**-64]) / 2)
+    assert inverse_normal(first, rest) == pytest.approx(expected)
+
+
+DEVIATIONS = [FINEST_DEVIATION, 33.3, 2147.0, 1e5, COARSEST_DEVIATION]
+
+
+def first_words(rng):
+    """In every cell of the table: its two ends, its middle, and a word at random."""
+    width = rounded_normal._CELL_WORDS
+    starts = np.arange(0, 2**32, width)
+    within = [0, width // 2, width - 1, rng.integers(width, size=len(starts))]
+    return np.concatenate([starts + each for each in within]).astype(np.uint32)
+
+
+@pytest.mark.parametrize("deviation", DEVIATIONS)
+@pytest.mark.parametrize("rest", [0, 2**64 - 1])
+def test_the_table_changes_no_rounded_draw(deviation, rest):
+    """The centres put each draw next to a half, where an error would change its rounding."""
+    rng = np.random.default_rng(0)
+    first = first_words(rng)
+    rests = np.full((2, len(first)), rest, np.uint64)
+    noise = deviation * inverse_normal(first, rests)
+    error = rounded_normal._table(deviation).error
+    for offset in (1e-6 * error, -1e-6 * error, rng.uniform(-3 * error, 3 * error, len(first))):
+        centres = (0.5 + offset - noise) % 1
+        rounded, unsettled = roughly(centres, deviation, first)
+        expected = exactly(centres, deviation, first, rests)
+        assert (np.delete(rounded, unsettled) == np.delete(expected, unsettled)).all()
+    assert len(unsettled) < len(first) / 2
+
+
+def test_a_draw_in_the_outermost_cell_is_never_taken_from_the_table():
+    first = np.array([0, 5, 2**31, 2**31 + 5], np.uint32)
+    assert roughly(np.zeros(4), FINEST_DEVIATION, first)[1].tolist() == [0, 1, 2, 3]
 
 
 def test_a_sample_takes_each_record_by_itself():

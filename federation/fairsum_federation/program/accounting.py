@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -15,6 +15,7 @@ Accountant = Literal["exact", "prv", "rdp", "exact, without credit for sampling"
 # on the platform's long double.
 PRV_SMALLEST_DELTA = 1e-9
 
+_HALVINGS = 64
 _PRV_ERROR = 0.004  # relative
 _PRV_LARGEST_EPSILON = 40.0  # beyond it, exp(epsilon) swamps the float64 tails
 _PRV_MOST_POINTS = 1_000_000
@@ -39,11 +40,27 @@ def _gaussian_delta(epsilon: float, mu: float) -> float:
     return -math.exp(first) * math.expm1(min(second - first, 0))
 
 
+def _boundary(is_private: Callable[[float], bool], inside: float, outside: float) -> float:
+    """The last value on the way from `inside` to `outside` for which the guarantee holds.
+
+    A root finder could end on either side of that, and scipy's take half a second to import.
+    """
+    if not is_private(inside):
+        raise ValueError("the privacy guarantee is outside the range that can be computed")
+    for _ in range(_HALVINGS):
+        middle = (inside + outside) / 2
+        if is_private(middle):
+            inside = middle
+        else:
+            outside = middle
+    return inside
+
+
 def gaussian_mu(epsilon: float, delta: float) -> float:
     """One over the multiplier of the single release that spends exactly (epsilon, delta)."""
-    from scipy.optimize import brentq
-
-    return math.exp(brentq(lambda log: _gaussian_delta(epsilon, math.exp(log)) - delta, -25, 25))
+    return math.exp(
+        _boundary(lambda log: _gaussian_delta(epsilon, math.exp(log)) <= delta, -25, 25)
+    )
 
 
 def _mu(releases: Sequence[Releases]) -> float:
@@ -53,11 +70,9 @@ def _mu(releases: Sequence[Releases]) -> float:
 
 def gaussian_epsilon(mu: float, delta: float) -> float:
     """The exact epsilon at `delta` of a single release whose multiplier is one over `mu`."""
-    from scipy.optimize import brentq
-
     if _gaussian_delta(0, mu) <= delta:
         return 0.0
-    return float(brentq(lambda e: _gaussian_delta(e, mu) - delta, 0, mu * (mu + 40)))
+    return _boundary(lambda e: _gaussian_delta(e, mu) <= delta, mu * (mu + 40), 0)
 
 
 def _exact(releases: Sequence[Releases], delta: float) -> float:
