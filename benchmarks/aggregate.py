@@ -23,7 +23,7 @@ from fairsum_federation.wire.chunks import in_chunks
 from fairsum_federation.wire.generated import wire_pb2 as pb
 from fairsum_participant.protocol.store import LastAnswer
 from fairsum_secagg.framing import Buffer
-from fairsum_secagg.handshake import Cohort, Handshake, check_public_key
+from fairsum_secagg.handshake import Cohort, Handshake
 from fairsum_secagg.layout import Layout
 from fairsum_secagg.masks import Masked, add_masks, set_threads
 from fairsum_secagg.sharing import Sharing, SumAttempt, is_consent
@@ -38,7 +38,8 @@ class Sum:
         self.layout, self.arguments = layout, [Argument("parameters", (dim,), "<f4", bounds=FINITE)]
         self.survivors = list(range(layout.sites - dropped))
         self.keys = [Ed25519PrivateKey.generate() for _ in range(layout.sites)]
-        self.cohort = Cohort(bytes(32), tuple(key.public_key() for key in self.keys), threshold)
+        identities = tuple(key.public_key() for key in self.keys)
+        self.cohort = Cohort(bytes(32), identities, threshold, is_hybrid=True)
         handshakes = [Handshake(self.cohort, key) for key in self.keys]
         offers = [each.offer([other.nonce for other in handshakes]) for each in handshakes]
         self.maskers = [each.finish(offers) for each in handshakes]
@@ -87,9 +88,8 @@ class Sum:
         ]
         dealers, sealed = {n: site.dealer for n, site in enumerate(sites)}, []
         for n, site in enumerate(sites):
-            dealing = pb.Dealing(**of, **vars(site.dealer), sealed=site.deal())
+            dealing = pb.Dealing(**of, **vars(site.dealer), sealed=site.deal(), escrow=site.escrow)
             sealed.append(self.send(n, dealing=dealing).dealing.sealed)
-            check_public_key(site.dealer.public_key)
         for n in survivors:
             sites[n].take(dealers, {dealer: sealed[dealer].get(n, b"") for dealer in dealers})
             self.contribute(n, sites[n].mask(self.layout.encode({"update": self.updates[n]})))
@@ -105,7 +105,8 @@ class Sum:
             )
             for n in survivors
         }
-        return recover(attempt, dealers, survivors, shares, cohort.needed)
+        escrows = {n: site.escrow for n, site in enumerate(sites)}
+        return recover(attempt, dealers, survivors, shares, cohort.needed, escrows)
 
 
 def masks_alone(layout: Layout, rounds: int) -> float:

@@ -194,7 +194,8 @@ def unmask(
             escrow = unhex(dealer["escrow"])
             require(digest("escrow", secret, escrow) == public[place], wrong)
             opened = AESGCM(derive(secret, "escrow-key")).decrypt(bytes(12), escrow, None)
-            keys = {peer: opened[32 * peer : 32 * peer + 32] for peer in survivors}
+            seeds = {peer: opened[32 * peer : 32 * peer + 32] for peer in survivors}
+            keys = {peer: derive(seeds[peer], "hybrid-pair-mask", *context) for peer in seeds}
         else:
             private = X25519PrivateKey.from_private_bytes(secret)
             require(private.public_key().public_bytes_raw() == public[place], wrong)

@@ -19,13 +19,15 @@ def epoch(run: Run, attendance: Attendance, attempt: int) -> Exchange[bool]:
     epoch_id, keys = yield from _handshake(run, attendance, attempt)
     new_sum = SUMS[type(run.proposal.program.summing)]
     counter = 0
+    dealt: dict[int, pb.Dealing] = {}
     while run.log.end is None:
-        one = new_sum(run, attendance, epoch_id, counter, keys if counter == 0 else None)
+        one = new_sum(run, attendance, epoch_id, counter, keys if counter == 0 else None, dealt)
         if not (yield from one.take()):
             return False
         if attendance.connected - attendance.members:
             break
         counter += 1
+        dealt = one.dealt_for_next
     return True
 
 

@@ -3,6 +3,9 @@
 fixed cohort  Broadcast -> Contribution
 dropout mode  Broadcast -> Dealing, Dealings -> Contribution, Survivors -> Consent,
               Consents -> Shares
+dealt early   Dealings and Broadcast -> Contribution, and then as above
+
+With hybrid keys, `Shares` carries the dealing for the next sum.
 """
 
 from abc import ABC, abstractmethod
@@ -45,6 +48,8 @@ class SecureSum(ABC):
     """One attempt at the sum that is due. Contributions are added as they come, and not kept.
 
     `keys` has each site's message with the keys, which goes before the first sum of an epoch.
+    `dealt_early` has the dealings that came for this sum with the one before. Those that come for
+    the next sum are left in `dealt_for_next`.
     """
 
     def __init__(
@@ -54,10 +59,13 @@ class SecureSum(ABC):
         epoch_id: bytes,
         counter: int,
         keys: Mapping[int, bytes] | None,
+        dealt_early: Mapping[int, pb.Dealing],
     ) -> None:
         self._run = run
         self._attendance = attendance
-        self._keys = keys
+        self._prefaces = keys
+        self._dealt_early = dealt_early
+        self.dealt_for_next: dict[int, pb.Dealing] = {}
         self._step = run.step
         self._cohort = run.proposal.cohort
         self._label: dict[str, Any] = {"epoch": epoch_id, "counter": counter}
@@ -111,9 +119,9 @@ class SecureSum(ABC):
     def _request(
         self, kind: str, messages: Mapping[int, Buffer], take: Callable[..., Any]
     ) -> Request:
-        keys = self._keys
-        self._keys = None
-        return Request(kind, messages, self._is_current, take, self._label["epoch"], keys)
+        prefaces = self._prefaces
+        self._prefaces = None
+        return Request(kind, messages, self._is_current, take, self._label["epoch"], prefaces)
 
     def _is_current(self, reply: Any) -> bool:
         if reply.epoch == self._label["epoch"] and reply.counter > self._label["counter"]:
@@ -202,29 +210,28 @@ class FixedCohortSum(SecureSum):
 
 
 class DropoutSum(SecureSum):
-    """Four round trips. The sites that remain hand over the shares that remove the masks."""
+    """The sites that remain hand over the shares that remove the masks.
+
+    It takes three round trips if every site has dealt early, and otherwise four.
+    """
 
     def take(self) -> Exchange[bool]:
         broadcast = self._broadcast()
         cohort = self._cohort
         members = set(self._attendance.members)
         attempt = SumAttempt(self._label["epoch"], self._label["counter"], self._open(broadcast))
-        escrow_bytes = escrow.size(len(cohort.identities))
 
         def take_dealing(site: int, dealing: pb.Dealing) -> pb.Dealing | None:
             if dealing.abstains and self._run.proposal.noise:
                 return None
-            if not cohort.is_hybrid:
-                check_public_key(dealing.public_key)
-            elif len(dealing.public_key) != KEY_BYTES or len(dealing.escrow) != escrow_bytes:
-                raise ProtocolError("its dealing lacks the escrow of its masks")
-            sizes = {len(dealing.sealed.get(peer, b"")) for peer in members - {site}}
-            if len(dealing.commitment) != KEY_BYTES or sizes != {SEALED_BYTES}:
-                raise ProtocolError("its dealing lacks a commitment, or shares for some site")
+            self._check_dealing(dealing, members - {site})
             return dealing
 
-        replies = yield self._request("dealing", dict.fromkeys(members, broadcast), take_dealing)
-        del broadcast
+        broadcasts = dict.fromkeys(members, broadcast)
+        if is_dealt := members <= self._dealt_early.keys():
+            replies = {site: self._dealt_early[site] for site in members}
+        else:
+            replies = yield self._request("dealing", broadcasts, take_dealing)
         dealings = {site: dealing for site, dealing in replies.items() if dealing is not None}
         if len(dealings) < cohort.needed:
             return self._give_up(abstaining=len(replies) - len(dealings))
@@ -232,7 +239,10 @@ class DropoutSum(SecureSum):
             site: Dealer(each.public_key, each.commitment) for site, each in dealings.items()
         }
         self._dealers_digest = attempt.dealers_digest(dealers)
-        messages = {site: self._dealings_for(site, dealings) for site in dealings}
+        relayed = {site: self._dealings_for(site, dealings) for site in dealings}
+        self._prefaces = relayed if is_dealt else None
+        messages: Mapping[int, Buffer] = broadcasts if is_dealt else relayed
+        del broadcast, broadcasts
         attested = yield self._request("contribution", messages, self._add)
         survivors = sorted(attested)
 
@@ -245,6 +255,9 @@ class DropoutSum(SecureSum):
             sizes = {dealer: len(share) for dealer, share in reply.shares.items()}
             if sizes != dict.fromkeys(dealers, shamir.SHARE_BYTES):
                 raise ProtocolError("it did not send one share for each dealer")
+            if cohort.is_hybrid and reply.HasField("next"):
+                self._check_dealing(reply.next, members - {site})
+                self.dealt_for_next[site] = reply.next
             return dict(reply.shares)
 
         messages = to_each(survivors, survivors=pb.Survivors(**self._label, sites=survivors))
@@ -260,6 +273,16 @@ class DropoutSum(SecureSum):
             self._run.record(Interruption(cause="too few holders among the sites present"))
             return False
         return True
+
+    def _check_dealing(self, dealing: pb.Dealing, peers: set[int]) -> None:
+        escrow_bytes = escrow.size(len(self._cohort.identities))
+        if not self._cohort.is_hybrid:
+            check_public_key(dealing.public_key)
+        elif len(dealing.public_key) != KEY_BYTES or len(dealing.escrow) != escrow_bytes:
+            raise ProtocolError("its dealing lacks the escrow of its masks")
+        sizes = {len(dealing.sealed.get(peer, b"")) for peer in peers}
+        if len(dealing.commitment) != KEY_BYTES or sizes != {SEALED_BYTES}:
+            raise ProtocolError("its dealing lacks a commitment, or shares for some site")
 
     def _open(self, broadcast: Buffer) -> bytes:
         """Keep the broadcast's query for replay, and return the broadcast's digest."""

@@ -1,9 +1,10 @@
 """How the pair masks of a site that drops out are recovered, in a cohort with hybrid keys.
 
 Bonawitz et al. derive pair masks from one-time X25519 keys, which a quantum computer would get from
-their public halves. Here they come from the epoch's hybrid pair secrets. A dealer encrypts this
-sum's mask keys under its one-time key, and leaves that *escrow* with the coordinator. Recovering
-the one-time key then opens what it opens in the paper: that dealer's pair masks in that one sum.
+their public halves. Here they come from the epoch's hybrid pair secrets. For each sum, those give
+*pair seeds*, from which the masks follow once the broadcast is known. A dealer encrypts its pair
+seeds under its one-time key, and leaves that *escrow* with the coordinator. Recovering the one-time
+key then opens what it opens in the paper: that dealer's pair masks in that one sum.
 """
 
 from collections.abc import Mapping
@@ -24,14 +25,14 @@ def size(sites: int) -> int:
     return sites * _KEY_BYTES + _TAG_BYTES
 
 
-def lock(key: bytes, mask_keys: Mapping[int, bytes], sites: int) -> bytes:
-    """Encrypt the key of the mask with each peer. Every other place in the roster gets zeros."""
-    listed = b"".join(mask_keys.get(site, bytes(_KEY_BYTES)) for site in range(sites))
+def lock(key: bytes, pair_seeds: Mapping[int, bytes], sites: int) -> bytes:
+    """Encrypt the seed of the mask with each peer. Every other place in the roster gets zeros."""
+    listed = b"".join(pair_seeds.get(site, bytes(_KEY_BYTES)) for site in range(sites))
     return AESGCM(derive(key, "escrow-key")).encrypt(_NONCE, listed, None)
 
 
 def unlock(key: bytes, escrow: bytes) -> list[bytes]:
-    """The mask keys in an escrow, by the peer's place. The list is empty if it does not open."""
+    """The pair seeds in an escrow, by the peer's place. The list is empty if it does not open."""
     try:
         listed = AESGCM(derive(key, "escrow-key")).decrypt(_NONCE, escrow, None)
     except InvalidTag:
@@ -42,5 +43,5 @@ def unlock(key: bytes, escrow: bytes) -> list[bytes]:
 
 
 def commitment(key: bytes, escrow: bytes) -> bytes:
-    """The hash that stands in for a dealer's public key. It fixes the mask keys, and hides them."""
+    """The hash that stands in for a dealer's public key. It fixes and hides the pair seeds."""
     return digest("escrow", key, escrow)

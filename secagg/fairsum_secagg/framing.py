@@ -1,6 +1,6 @@
 """Unambiguous inputs for hashes, signatures and key derivation."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,17 +19,16 @@ def bytes_of(array: NDArray[Any]) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def _pieces(purpose: str, parts: tuple[Part, ...]) -> Iterator[Buffer]:
+def _pieces(purpose: str, parts: tuple[Part, ...]) -> list[Buffer]:
+    pieces: list[Buffer] = []
     for part in (_DOMAIN + purpose, *parts):
-        data: Buffer
         if isinstance(part, str):
-            data = part.encode()
+            part = part.encode()
         elif isinstance(part, int):
-            data = part.to_bytes(8, "big")
-        else:
-            data = part
-        yield memoryview(data).nbytes.to_bytes(8, "big")
-        yield data
+            part = part.to_bytes(8)
+        size = len(part) if isinstance(part, bytes) else memoryview(part).nbytes
+        pieces += size.to_bytes(8), part
+    return pieces
 
 
 def frame(purpose: str, *parts: Part) -> bytes:

@@ -69,14 +69,19 @@ def derive(secret: bytes, purpose: str, *parts: Part) -> bytes:
     return _expand(secret, frame(purpose, *parts))
 
 
+def derive_each(secrets: Iterable[bytes], purpose: str, *parts: Part) -> list[bytes]:
+    """`derive` for each secret, with the same purpose and parts."""
+    info = frame(purpose, *parts)
+    return [_expand(secret, info) for secret in secrets]
+
+
 def mask_keys(secrets: Iterable[bytes], epoch: bytes, counter: int, view: bytes) -> list[bytes]:
     """Derive the AES key of one sum's mask from each pair secret.
 
     `view` is a digest of what the site was shown. Sites that were shown different things derive
     different keys, so their masks do not cancel.
     """
-    info = frame("mask", epoch, counter, view)
-    return [_expand(secret, info) for secret in secrets]
+    return derive_each(secrets, "mask", epoch, counter, view)
 
 
 def _mode(segment: int, *, through_gcm: bool) -> modes.GCM | modes.CTR:

@@ -1,8 +1,9 @@
 """Shamir's secret sharing of 32 bytes, over the integers modulo the first prime above 2^256."""
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate
 
 from fairsum_secagg.errors import ProtocolError
 
@@ -11,7 +12,7 @@ SECRET_BYTES = 32
 SHARE_BYTES = 33
 
 
-def split(secret: bytes, threshold: int, holders: Iterable[int]) -> dict[int, bytes]:
+def split(secret: bytes, threshold: int, holders: Sequence[int]) -> dict[int, bytes]:
     """Split `secret` into a share for each holder, so that any `threshold` shares recover it.
 
     Holders are numbered from 0, and holder n gets the value of a random polynomial at n + 1.
@@ -20,15 +21,17 @@ def split(secret: bytes, threshold: int, holders: Iterable[int]) -> dict[int, by
     return shares_of([*coefficients, int.from_bytes(secret)], holders)
 
 
-def shares_of(coefficients: Sequence[int], holders: Iterable[int]) -> dict[int, bytes]:
-    """Evaluate a polynomial for each holder. Its highest coefficient comes first."""
-    shares = {}
-    for holder in holders:
-        value = 0
-        for coefficient in coefficients:
-            value = value * (holder + 1) + coefficient
-        shares[holder] = (value % PRIME).to_bytes(SHARE_BYTES)
-    return shares
+def shares_of(coefficients: Sequence[int], holders: Sequence[int]) -> dict[int, bytes]:
+    """Evaluate a polynomial for each holder. Its highest coefficient comes first.
+
+    The coefficient of degree k is that of the binomial C(x, k), and not of x^k. Uniform
+    coefficients give a uniform polynomial either way, and here the values are running totals.
+    """
+    points = max(holders) + 1
+    values = [coefficients[0]] * (points + 1)
+    for coefficient in coefficients[1:]:
+        values = list(accumulate(values[:points], initial=coefficient))
+    return {holder: (values[holder + 1] % PRIME).to_bytes(SHARE_BYTES) for holder in holders}
 
 
 @lru_cache(maxsize=4)

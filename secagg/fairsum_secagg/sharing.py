@@ -7,11 +7,15 @@
 3. `consent`: sign the one set of survivors that the coordinator names.
 4. `reveal`: once enough sites signed that same set, give up one share for each dealer: a share
    of its seed if it survived, or of its key if it dropped out, but never both.
+
+With hybrid keys, a dealing does not depend on what the sum will ask, so a site may deal early. Its
+masks and its consent still do. So a site that is shown another broadcast than the others stays
+hidden by its pair masks with them.
 """
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -23,11 +27,12 @@ from fairsum_secagg.errors import ProtocolError
 from fairsum_secagg.framing import Part, digest, frame
 from fairsum_secagg.handshake import Cohort, agree
 from fairsum_secagg.layout import Vector
-from fairsum_secagg.masks import Masked, Masker, derive
-from fairsum_secagg.signatures import is_signed, sign
+from fairsum_secagg.masks import Masked, Masker, derive, derive_each
+from fairsum_secagg.signatures import is_signed, sign, signs_frame
 
 SEALED_BYTES = 2 * shamir.SHARE_BYTES + 16
 _CONSENT = "survivors"
+_SHARE_KEY = "share-key"
 _NONCE = bytes(12)  # each sealing key seals one message
 
 
@@ -44,7 +49,10 @@ class Dealer:
 
 @dataclass(frozen=True)
 class SumAttempt:
-    """Identifies one attempt at one sum. All of its masks are derived with these values."""
+    """Identifies one attempt at one sum. All of its masks are derived with these values.
+
+    `broadcast_digest` is empty while a site deals for a sum that has not been asked yet.
+    """
 
     epoch: bytes
     counter: int
@@ -57,10 +65,11 @@ class SumAttempt:
         context = self.epoch, self.counter, self.broadcast_digest
         return agree(key, dealer.public_key, (site, peer), "pair-mask", *context), site < peer
 
-    def hybrid_pair_mask(self, pair_secret: bytes) -> bytes:
-        """Derive the key of a pair's mask from its hybrid secret, which names both sites."""
+    def hybrid_pair_masks(self, site: int, seeds: Mapping[int, bytes]) -> list[tuple[bytes, bool]]:
+        """The same with hybrid keys, for each peer that has a pair seed in `seeds`."""
         context = self.epoch, self.counter, self.broadcast_digest
-        return derive(pair_secret, "hybrid-pair-mask", *context)
+        keys = derive_each(seeds.values(), "hybrid-pair-mask", *context)
+        return [(key, site < peer) for peer, key in zip(seeds, keys, strict=True)]
 
     def self_mask(self, seed: bytes) -> bytes:
         """Derive the key of a site's self-mask from its seed."""
@@ -98,27 +107,29 @@ class Sharing:
     """One site's secrets and shares for one attempt at a sum.
 
     Call `deal`, `take`, `mask`, `consent` and `reveal` once each, in that order. After a call out
-    of order, every further call fails.
+    of order, every further call fails. If it was dealt early, also call `bind` before `mask`.
     """
 
     def __init__(
         self, cohort: Cohort, identity: Ed25519PrivateKey, masker: Masker, attempt: SumAttempt
     ) -> None:
+        if not (attempt.broadcast_digest or cohort.is_hybrid):
+            raise ValueError("only a site with hybrid keys may deal early")
         masker.claim(attempt.counter)
         self.attempt = attempt
         self.dealers_digest = b""
+        self._dealt_for = b"" if cohort.is_hybrid else attempt.broadcast_digest
         self._cohort = cohort
         self._identity = identity
         self._pairs = masker.pairs
         self._site = cohort.identities.index(identity.public_key())
         self._key = os.urandom(shamir.SECRET_BYTES)
         self._seed = os.urandom(shamir.SECRET_BYTES)
-        self._mask_keys: dict[int, bytes] = {}
+        self._pair_seeds: dict[int, bytes] = {}
         self.escrow = b""
         if cohort.is_hybrid:
-            for peer, pair in self._pairs.items():
-                self._mask_keys[peer] = attempt.hybrid_pair_mask(pair.secret)
-            self.escrow = escrow.lock(self._key, self._mask_keys, len(cohort.identities))
+            self._pair_seeds = self._for_each_peer("pair-seed")
+            self.escrow = escrow.lock(self._key, self._pair_seeds, len(cohort.identities))
             public_key = escrow.commitment(self._key, self.escrow)
         else:
             public_key = x25519_public_key(self._key)
@@ -133,15 +144,15 @@ class Sharing:
             self._remaining_steps = iter(())
             raise ProtocolError("the phases of a sum came twice, or out of order")
 
-    def _seal(self, sender: int, receiver: int, dealer: Dealer) -> tuple[AESGCM, bytes]:
-        """The cipher for one sender's shares to one receiver, and its associated data.
+    def _for_each_peer(self, purpose: str, *parts: Part) -> dict[int, bytes]:
+        """A key for this sum from each pair secret."""
+        secrets = (pair.secret for pair in self._pairs.values())
+        keys = derive_each(secrets, purpose, self.attempt.epoch, self.attempt.counter, *parts)
+        return dict(zip(self._pairs, keys, strict=True))
 
-        The associated data authenticates the sender's one-time key and seed commitment.
-        """
-        secret = self._pairs[receiver if sender == self._site else sender].secret
-        key = derive(secret, "share-key", self.attempt.epoch, self.attempt.counter, sender)
-        associated_data = (self.attempt.broadcast_digest, dealer.public_key, dealer.commitment)
-        return AESGCM(key), frame("shares", *associated_data)
+    def _vouched(self, dealer: Dealer) -> bytes:
+        """The associated data of a dealer's sealed shares, which authenticates its public side."""
+        return frame("shares", self._dealt_for, dealer.public_key, dealer.commitment)
 
     def deal(self) -> dict[int, bytes]:
         """Split this site's seed and key into shares, and return each peer's, encrypted for it."""
@@ -151,11 +162,11 @@ class Sharing:
         seeds = shamir.split(self._seed, threshold, holders)
         keys = shamir.split(self._key, threshold, holders)
         self._held[self._site] = seeds[self._site] + keys[self._site]
-        sealed = {}
-        for peer in self._pairs:
-            cipher, associated_data = self._seal(self._site, peer, self.dealer)
-            sealed[peer] = cipher.encrypt(_NONCE, seeds[peer] + keys[peer], associated_data)
-        return sealed
+        vouched = self._vouched(self.dealer)
+        return {
+            peer: AESGCM(key).encrypt(_NONCE, seeds[peer] + keys[peer], vouched)
+            for peer, key in self._for_each_peer(_SHARE_KEY, self._site).items()
+        }
 
     def take(self, dealers: Mapping[int, Dealer], sealed: Mapping[int, bytes]) -> None:
         """Check the list of dealers, and decrypt and keep the shares that they sent this site."""
@@ -167,23 +178,34 @@ class Sharing:
             )
         if len(dealers) < self._cohort.needed:
             raise ProtocolError("it went on with fewer dealers than the threshold")
+        context = self.attempt.epoch, self.attempt.counter
         for peer in peers:
-            cipher, associated_data = self._seal(peer, self._site, dealers[peer])
+            cipher = AESGCM(derive(self._pairs[peer].secret, _SHARE_KEY, *context, peer))
+            vouched = self._vouched(dealers[peer])
             try:
-                self._held[peer] = cipher.decrypt(_NONCE, sealed[peer], associated_data)
+                self._held[peer] = cipher.decrypt(_NONCE, sealed[peer], vouched)
             except InvalidTag as error:
                 raise ProtocolError(
-                    f"site {peer + 1} in the roster did not deal these shares for this broadcast"
+                    f"site {peer + 1} in the roster did not deal these shares for this sum"
                 ) from error
         self._dealers = dealers
-        self.dealers_digest = self.attempt.dealers_digest(dealers)
+
+    def bind(self, broadcast_digest: bytes) -> None:
+        """Name the one broadcast that a sum which was dealt early will answer."""
+        if self.attempt.broadcast_digest:
+            raise ProtocolError("it sent two broadcasts for one sum")
+        self.attempt = replace(self.attempt, broadcast_digest=broadcast_digest)
 
     def mask(self, vector: Vector) -> Masked:
         """Mask `vector` in place with the self-mask and a pair mask for each other dealer."""
         self._begin_step("mask")
+        if not self.attempt.broadcast_digest:
+            raise ProtocolError("it asked for a vector before it sent the broadcast")
+        self.dealers_digest = self.attempt.dealers_digest(self._dealers)
         peers = [peer for peer in self._dealers if peer != self._site]
         if self._cohort.is_hybrid:
-            masks = [(self._mask_keys[peer], self._site < peer) for peer in peers]
+            seeds = {peer: self._pair_seeds[peer] for peer in peers}
+            masks = self.attempt.hybrid_pair_masks(self._site, seeds)
         else:
             key = X25519PrivateKey.from_private_bytes(self._key)
             masks = [self.attempt.pair_mask(self._site, key, p, self._dealers[p]) for p in peers]
@@ -211,9 +233,9 @@ class Sharing:
         """
         self._begin_step("reveal")
         survivors = self._survivors
+        signed = frame(_CONSENT, self.dealers_digest, *survivors)
         if len(consents) < self._cohort.needed or not all(
-            site in survivors
-            and is_consent(self._cohort, site, signature, self.dealers_digest, survivors)
+            site in survivors and signs_frame(self._cohort.identities[site], signature, signed)
             for site, signature in consents.items()
         ):
             raise ProtocolError("too few sites signed the survivors that this site was told")

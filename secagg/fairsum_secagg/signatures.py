@@ -13,8 +13,13 @@ def sign(key: Ed25519PrivateKey, purpose: str, *parts: Part) -> bytes:
 
 def is_signed(key: Ed25519PublicKey, signature: bytes, purpose: str, *parts: Part) -> bool:
     """Whether `signature` is a valid signature by `key` on this purpose label and these parts."""
+    return signs_frame(key, signature, frame(purpose, *parts))
+
+
+def signs_frame(key: Ed25519PublicKey, signature: bytes, framed: bytes) -> bool:
+    """The same for a label and parts that are already framed, as when many keys sign them."""
     try:
-        key.verify(signature, frame(purpose, *parts))
+        key.verify(signature, framed)
     except InvalidSignature:
         return False
     return True

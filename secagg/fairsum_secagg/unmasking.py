@@ -65,10 +65,10 @@ class Unmasking:
         if site not in self.escrows:
             key = X25519PrivateKey.from_private_bytes(self.secrets[site])
             return [self.attempt.pair_mask(site, key, p, self.dealers[p]) for p in survivors]
-        keys = escrow.unlock(self.secrets[site], self.escrows[site])
-        if len(keys) <= max(survivors):
+        seeds = escrow.unlock(self.secrets[site], self.escrows[site])
+        if len(seeds) <= max(survivors):
             raise FalseEscrowError(site)
-        return [(keys[peer], site < peer) for peer in survivors]
+        return self.attempt.hybrid_pair_masks(site, {peer: seeds[peer] for peer in survivors})
 
 
 def recover(

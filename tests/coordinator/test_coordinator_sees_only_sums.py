@@ -37,7 +37,7 @@ def test_a_site_has_no_field_for_a_value_of_its_own():
         "refusal": {"reason"},
         "dealing": {"epoch", "counter", "public_key", "commitment", "sealed", "abstains", "escrow"},
         "consent": {"epoch", "counter", "signature"},
-        "shares": {"epoch", "counter", "shares"},
+        "shares": {"epoch", "counter", "shares", "next"},
         "chunk": {"total", "data"},
         "receipt": set(),
         "co_signature": {"signature"},

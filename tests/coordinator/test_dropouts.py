@@ -36,7 +36,7 @@ def mixed_phases(seed):
 def test_three_of_ten_dropping_at_any_phase_leave_exactly_the_accepted_sum(
     fairsum, tmp_path, phases
 ):
-    leaves = {site: (2 if phase in PHASES[2:] else 0, phase) for site, phase in phases.items()}
+    leaves = {site: (2 if phase in PHASES[3:] else 0, phase) for site, phase in phases.items()}
     federation = Flaky(tmp_path, dropouts.plan(7, rounds=2), TEN, leaves).play()
     accepted = [site for site in range(10) if phases.get(site, "consent") in PHASES[4:]]
     sums = federation.seen[2][1].arrays
@@ -48,7 +48,7 @@ def test_three_of_ten_dropping_at_any_phase_leave_exactly_the_accepted_sum(
     assert "At least 7 of the 10 sites signed" in fairsum("audit", "verify", tmp_path).out
 
 
-@pytest.mark.parametrize("phase", PHASES[2:])
+@pytest.mark.parametrize("phase", PHASES[3:])
 def test_four_of_ten_dropping_stop_the_round_with_nothing_revealed(tmp_path, phase):
     federation = Flaky(tmp_path, dropouts.plan(7), TEN, dict.fromkeys((1, 5, 8, 9), (2, phase)))
     federation.play()
@@ -68,6 +68,11 @@ def test_a_handshake_needs_the_threshold(tmp_path, phase):
     assert logged(federation, "epoch") == federation.seen == []
 
 
+def test_too_few_dealers_stop_the_first_sum_before_anything_is_computed(tmp_path):
+    federation = Flaky(tmp_path, dropouts.plan(4), FIVE, dict.fromkeys((1, 2), (0, "dealing")))
+    assert "contribution" not in replies_of(federation.play(), 0)
+
+
 def test_a_coordinator_that_tells_sites_different_survivors_gets_no_shares(tmp_path, monkeypatch):
     federation = Flaky(tmp_path, dropouts.plan(7), TEN)
     federation.transport.downward = altering("survivors", lambda told: told.sites.pop(), range(5))
@@ -77,6 +82,78 @@ def test_a_coordinator_that_tells_sites_different_survivors_gets_no_shares(tmp_p
         with pytest.raises(ProtocolError, match="too few sites signed the survivors"):
             federation.transport.drain()
     assert not [message for _, message in federation.upward if message.HasField("shares")]
+
+
+def replies_of(federation, site):
+    return [message.WhichOneof("body") for sender, message in federation.upward if sender == site]
+
+
+def test_after_the_first_sum_of_an_epoch_each_takes_three_round_trips(tmp_path):
+    federation = Flaky(tmp_path, dropouts.plan(3), FIVE).play()
+    sums = ["contribution", "consent", "shares"] * len(federation.proposal.schedule)
+    opening, closing = ["hello", "nonce", "key_offer", "dealing"], ["co_signature", "receipt"]
+    assert replies_of(federation, 0) == opening + sums + closing
+
+
+def test_if_one_site_does_not_deal_early_the_others_send_the_same_dealings_again(tmp_path):
+    """Other shares under the same sealing keys would break the encryption."""
+    federation = Flaky(tmp_path, dropouts.plan(3), FIVE)
+    withhold = altering("shares", lambda shares: shares.ClearField("next"), (4,), pb.SiteMessage)
+    watch = federation.transport.upward
+    federation.transport.upward = lambda site, data: watch(site, *withhold(site, data))
+    assert federation.play().opened().status == "complete"
+    own = [message for site, message in federation.upward if site == 0]
+    early = [message.shares.next for message in own if message.HasField("shares")]
+    asked = [message.dealing for message in own if message.HasField("dealing")]
+    assert asked[1:] == early[:-1] != []
+
+
+def test_a_bad_early_dealing_costs_only_its_own_site(tmp_path):
+    federation = Flaky(tmp_path, dropouts.plan(3), FIVE)
+    spoil = altering("shares", lambda each: each.next.ClearField("escrow"), (0,), pb.SiteMessage)
+    federation.transport.upward = spoil
+    federation.transport.downward = lambda site, data: (
+        [data] * (site in federation.coordinator._connected)
+    )
+    assert federation.play().opened().status == "complete"
+    assert logged(federation, "interruption")[0]["site"] == "site-0"
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda dealings: [dealings.dealt.pop(site) for site in (2, 3, 4)], "fewer dealers"),
+        (lambda dealings: dealings.dealt[1].ClearField("commitment"), "did not deal these"),
+        (lambda dealings: setattr(dealings, "counter", 9), "belongs to no sum"),
+        (lambda dealings: setattr(dealings, "counter", dealings.counter - 1), "out of order"),
+    ],
+)
+def test_a_site_checks_early_dealings_before_it_computes(tmp_path, change, complaint):
+    federation = Flaky(tmp_path, dropouts.plan(3), FIVE)
+    federation.advance_to(3)
+    federation.transport.downward = altering("dealings", change, (0,))
+    with pytest.raises(ProtocolError, match=complaint):
+        federation.transport.drain()
+    assert federation.stores[0].last.step == 2
+
+
+def test_a_site_that_dealt_early_answers_one_broadcast_with_that_counter(tmp_path):
+    federation = Flaky(tmp_path, dropouts.plan(3), FIVE)
+    federation.advance_to(3)
+    message, site = broadcast_after_dealings(federation), federation.sites[0]
+    first = site.receive(message.SerializeToString())
+    assert pb.SiteMessage.FromString(first).HasField("contribution")
+    assert site.receive(message.SerializeToString()) == first
+    message.broadcast.log_head = bytes(32)
+    with pytest.raises(ProtocolError, match="does not rise above"):
+        site.receive(message.SerializeToString())
+
+
+def broadcast_after_dealings(federation):
+    """Give the first site the dealings that are on their way, and return its broadcast."""
+    dealings, broadcast = (data for site, data in federation.transport._pending if site == 0)
+    assert federation.sites[0].receive(dealings) is None
+    return pb.CoordinatorMessage.FromString(broadcast)
 
 
 def test_a_site_that_is_away_from_the_start_or_for_long_rejoins(fairsum, tmp_path):
@@ -312,7 +389,7 @@ def test_a_site_takes_dropouts_without_noise_only_if_its_policy_says_so(fairsum,
 def test_a_site_answers_no_earlier_step_and_no_other_model_in_a_repeat(tmp_path):
     federation = Flaky(tmp_path, dropouts.plan(3), FIVE)
     federation.advance_to(3)
-    message = federation.intercept()
+    message = broadcast_after_dealings(federation)
     for step, complaint in (
         (1, "it went back to the census"),
         (2, "second query"),

@@ -1,4 +1,5 @@
 import itertools
+import math
 import os
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from fairsum_secagg.errors import MasksDidNotCancelError, ProtocolError
 from fairsum_secagg.fixed_point import Counts
 from fairsum_secagg.handshake import Cohort, Handshake
 from fairsum_secagg.layout import Layout, Slot
+from fairsum_secagg.masks import add_masks
 from fairsum_secagg.sharing import Dealer, Sharing, SumAttempt
 from fairsum_secagg.summation import Summation
 from fairsum_secagg.unmasking import recover
@@ -29,6 +31,13 @@ def test_any_threshold_of_shares_gives_the_secret_and_one_fewer_does_not(secret,
     assert shamir.combine(dict(list(shares.items())[: threshold - 1])) != secret
 
 
+@given(st.lists(st.integers(0, shamir.PRIME - 1), min_size=1, max_size=9))
+def test_a_share_is_the_value_of_the_polynomial(coefficients):
+    for holder, share in shamir.shares_of(coefficients, [99, 0, 3]).items():
+        terms = (c * math.comb(holder + 1, k) for k, c in enumerate(reversed(coefficients)))
+        assert int.from_bytes(share) == sum(terms) % shamir.PRIME
+
+
 def test_the_field_is_that_of_the_first_prime_above_the_secrets():
     assert nextprime(2**256) == shamir.PRIME
 
@@ -36,12 +45,12 @@ def test_the_field_is_that_of_the_first_prime_above_the_secrets():
 class Round:
     """Five sites that have dealt, with the coordinator's part in the test's hands."""
 
-    def __init__(self, is_hybrid=True):
+    def __init__(self, is_hybrid=True, broadcast=bytes(32)):
         keys = [Ed25519PrivateKey.generate() for _ in range(SITES)]
         cohort = Cohort(bytes(32), tuple(key.public_key() for key in keys), THRESHOLD, is_hybrid)
         shakes = [Handshake(cohort, key) for key in keys]
         offers = [shake.offer([each.nonce for each in shakes]) for shake in shakes]
-        self.attempt = SumAttempt(shakes[0].epoch, 0, bytes(32))
+        self.attempt = SumAttempt(shakes[0].epoch, 0, broadcast)
         pairs = zip(keys, shakes, strict=True)
         self.sites = [
             Sharing(cohort, key, shake.finish(offers), self.attempt) for key, shake in pairs
@@ -82,7 +91,7 @@ def test_recovery_opens_only_the_masks_of_the_sites_that_dropped_out():
         this.mask(site)
     unmasking = this.recover(this.unmask([0, 1, 2, 3]))
     opened = set(escrow.unlock(unmasking.secrets[4], unmasking.escrows[4]))
-    assert opened == {bytes(32), *(site._mask_keys[4] for site in this.sites[:4])}
+    assert opened == {bytes(32), *(site._pair_seeds[4] for site in this.sites[:4])}
     assert unmasking.escrows.keys() == {4}
     for secret in unmasking.secrets.values():
         assert escrow.unlock(secret, this.sites[0].escrow) == []
@@ -109,6 +118,37 @@ def test_a_vector_that_comes_too_late_stays_hidden_by_its_self_mask():
     unmasking = this.recover(this.unmask([0, 1, 2, 3]))  # it has site 4's key, and no seed
     with pytest.raises(MasksDidNotCancelError, match="site 5"):
         summation.aggregate(unmasking)
+
+
+def test_a_site_that_dealt_early_and_is_shown_another_broadcast_stays_hidden():
+    """The others do not know, and give up its seed. Its pair masks with them do not cancel."""
+    this, summation = Round(broadcast=b""), Summation(LAYOUT)
+    this.attempt = replace(this.attempt, broadcast_digest=bytes(32))
+    for site in range(5):
+        this.sites[site].bind(b"another" if site == 4 else bytes(32))
+        summation.add(site, this.mask(site))
+    everyone = list(range(5))
+    consents = {n: this.sites[n].consent(everyone) for n in everyone}
+    agreed = {n: consents[n] for n in range(4)}
+    shares = {n: this.sites[n].reveal(agreed) for n in range(4)}
+    secrets = recover(this.attempt, this.dealers, everyone, shares, THRESHOLD).secrets
+    self_masks = [(this.sites[n].attempt.self_mask(secrets[n]), False) for n in everyone]
+    add_masks(summation._total, self_masks)
+    with pytest.raises(MasksDidNotCancelError):
+        summation.aggregate()
+    with pytest.raises(ProtocolError, match="too few sites signed"):
+        this.sites[4].reveal(consents)
+
+
+def test_an_early_dealing_serves_one_broadcast_and_needs_hybrid_keys():
+    this = Round(broadcast=b"")
+    with pytest.raises(ProtocolError, match="before it sent the broadcast"):
+        this.mask(0)
+    this.sites[1].bind(b"one")
+    with pytest.raises(ProtocolError, match="two broadcasts"):
+        this.sites[1].bind(b"another")
+    with pytest.raises(ValueError, match="only a site with hybrid keys"):
+        Round(is_hybrid=False, broadcast=b"")
 
 
 def test_sites_that_are_told_different_survivors_reveal_nothing():

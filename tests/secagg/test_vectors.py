@@ -18,7 +18,7 @@ from fairsum_secagg.framing import digest, frame
 from fairsum_secagg.handshake import Cohort, Handshake
 from fairsum_secagg.layout import Layout, Slot
 from fairsum_secagg.masks import derive, mask_keys
-from fairsum_secagg.sharing import Dealer, SumAttempt, seed_commitment
+from fairsum_secagg.sharing import Dealer, Sharing, SumAttempt, seed_commitment
 from tests.support import outsider
 
 
@@ -58,14 +58,15 @@ def computed_with_hybrid_keys():
     kem_secret = shakes[1]._kem_key.decapsulate(CIPHERTEXT)
     masker = shakes[1].finish(offers)
     attempt = SumAttempt(masker.epoch, 7, of(0xBB))
-    keys = {peer: attempt.hybrid_pair_mask(pair.secret) for peer, pair in masker.pairs.items()}
-    locked = escrow.lock(of(0x22), {0: keys[0]}, 3)
+    seed = Sharing(shakes[1]._cohort, shakes[1]._identity, masker, attempt)._pair_seeds[0]
+    locked = escrow.lock(of(0x22), {0: seed}, 3)
     return {
         "Hybrid epoch id": masker.epoch,
         "Capsule's signature": offers[0].capsules[1][1088:],
         "ML-KEM secret": kem_secret,
         "Hybrid pair secret": masker.pairs[0].secret,
-        "Hybrid pair mask key": keys[0],
+        "Pair seed": seed,
+        "Hybrid pair mask key": attempt.hybrid_pair_masks(1, {0: seed})[0][0],
         "Escrow": locked,
         "Escrow commitment": escrow.commitment(of(0x22), locked),
     }
@@ -123,10 +124,12 @@ def test_the_documented_hybrid_derivations_hold_without_the_code():
     both = known["ML-KEM secret"] + KEYS[0].exchange(KEYS[1].public_key())
     secret = hkdf(both, "hybrid-pair", 0, 1, epoch, *PUBLIC[:2], CIPHERTEXT)
     assert secret == known["Hybrid pair secret"]
-    mask_key = hkdf(secret, "hybrid-pair-mask", epoch, 7, of(0xBB))
+    seed = hkdf(secret, "pair-seed", epoch, 7)
+    assert seed == known["Pair seed"]
+    mask_key = hkdf(seed, "hybrid-pair-mask", epoch, 7, of(0xBB))
     assert mask_key == known["Hybrid pair mask key"]
     opened = AESGCM(hkdf(of(0x22), "escrow-key")).decrypt(bytes(12), known["Escrow"], None)
-    assert opened == mask_key + bytes(64)
+    assert opened == seed + bytes(64)
     committed = outsider.frame("escrow", of(0x22), known["Escrow"])
     assert hashlib.sha256(committed).digest() == known["Escrow commitment"]
     signer = Ed25519PrivateKey.from_private_bytes(of(1)).public_key()

@@ -27,7 +27,10 @@ class Flaky(Federation):
     def _upward(self, site, data):
         message = pb.SiteMessage.FromString(data)
         step = None if self.coordinator.ended else self.run.step.index
-        if self.leaves.get(site) == (step, message.WhichOneof("body")):
+        kind = message.WhichOneof("body")
+        # A site that has dealt early is asked for no dealing, and goes at its first reply.
+        phases = ("dealing", kind) if kind == "contribution" else (kind,)
+        if self.leaves.get(site) in [(step, phase) for phase in phases]:
             del self.leaves[site]
             self.gone.add(site)
             self.transport.disconnect(site)

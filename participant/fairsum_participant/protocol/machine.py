@@ -6,7 +6,8 @@
     in epoch   -- Broadcast  -->  Contribution, or in dropout mode Dealing
     dealt      -- Dealings   -->  Contribution
     masked     -- Survivors  -->  Consent
-    consented  -- Consents   -->  Shares
+    consented  -- Consents   -->  Shares, which with hybrid keys deals early for the next sum
+    dealt early - Dealings   -->  nothing, and the Broadcast then gets a Contribution
     any state  -- LogExcerpt -->  nothing
     any state  -- Outcome    -->  CoSignature, or Receipt once the log is sealed
 
@@ -121,7 +122,7 @@ class Site:
                 case "broadcast":
                     return self._answer(message.broadcast, query)
                 case "dealings" | "survivors" | "consents" as kind:
-                    return self._answering.go_on(getattr(message, kind))
+                    return self._answering.go_on(self._masker, getattr(message, kind))
                 case "log":
                     # This moves the log's head, so an answer to the open sum would sign the wrong
                     # one.
@@ -171,7 +172,7 @@ class Site:
         broadcast_digest = codec.broadcast_digest(broadcast, received.digest)
         if self._sent and self._sent.broadcast_digest == broadcast_digest:
             return self._sent.reply  # after a reconnect: the same bytes, never a second vector
-        masker.check_unused(broadcast.counter)
+        self._answering.check_counter(masker, broadcast.counter)
         admitted = self._guard.admit(broadcast, received, first_in_epoch=not self._sent)
         self._copy.follow(broadcast, admitted)
         attempt = SumAttempt(masker.epoch, broadcast.counter, broadcast_digest)

@@ -274,7 +274,7 @@ class Consents(_message.Message):
     def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., signatures: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
 
 class Shares(_message.Message):
-    __slots__ = ("epoch", "counter", "shares")
+    __slots__ = ("epoch", "counter", "shares", "next")
     class SharesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -285,10 +285,12 @@ class Shares(_message.Message):
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     COUNTER_FIELD_NUMBER: _ClassVar[int]
     SHARES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FIELD_NUMBER: _ClassVar[int]
     epoch: bytes
     counter: int
     shares: _containers.ScalarMap[int, bytes]
-    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., shares: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
+    next: Dealing
+    def __init__(self, epoch: _Optional[bytes] = ..., counter: _Optional[int] = ..., shares: _Optional[_Mapping[int, bytes]] = ..., next: _Optional[_Union[Dealing, _Mapping]] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("reason",)
