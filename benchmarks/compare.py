@@ -33,9 +33,8 @@ def main() -> None:
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND")
     options = parser.parse_args()
     commands = {"fairsum": AGGREGATE}
-    commands |= {
-        f"fairsum --{flag}": [*AGGREGATE, f"--{flag}"] for flag in ("dropout", "masks-only")
-    }
+    for flag in ("--dp", "--dropout", "--masks-only"):
+        commands[f"fairsum {flag}"] = [*AGGREGATE, flag]
     for name, _, command in (peer.partition("=") for peer in options.peer):
         if not command:
             parser.error("give a peer as NAME=COMMAND")

@@ -3,7 +3,7 @@
 Both have a process for each party, on loopback under mutual TLS. The service also trains on a few
 rows, masks, signs its log and syncs every file. A third run, `essential`, adds to the bare exchange
 only the hashes, signatures, masks and synced writes that a round must have. They take turns, and
-each gives its median.
+each gives its median. With `--no-replay`, neither keeps the evidence for a replay.
 """
 
 import argparse
@@ -30,6 +30,7 @@ from fairsum_federation.consent.identity import create_home, load_identity, new_
 from fairsum_federation.consent.proposal import load_proposal, propose
 from fairsum_federation.files.run_folder import RunFolder
 from fairsum_federation.files.state_file import StateFile
+from fairsum_federation.files.storage import sync_file
 from fairsum_federation.observer import Observer
 from fairsum_federation.plan.plan import Plan
 from fairsum_participant.governance.home import Home, init_site
@@ -45,11 +46,12 @@ from tests.support.deployment import free_port
 INPUTS, ROWS, LINE = 100, 40, b"x" * 400
 
 
-def prepare(folder: Path, sites: int, dim: int, rounds: int) -> Plan:
+def prepare(folder: Path, sites: int, dim: int, rounds: int, **aggregation: int) -> Plan:
     plan = Plan.model_validate(
         {
             "format": 1,
             "name": "speed",
+            "aggregation": aggregation,
             "method": {"name": "fedminmax", "groups": ["y"], "rounds": rounds},
             "model": {"kind": "mlp", "hidden": [-(-dim // (INPUTS + 3))]},
             "data": {
@@ -84,10 +86,10 @@ def together(folder: Path, first: list[str], others: list[list[str]]) -> str:
     return done.stderr
 
 
-def service(folder: Path, sites: int) -> float:
+def service(folder: Path, sites: int, *options: str) -> float:
     """The coordinator logs every tenth of the rounds. The first tenth warms up."""
     fairsum = [sys.executable, "-m", "fairsum"]
-    hub = [*fairsum, "coordinator", "run", "hub", "proposal.json", "--out", "run"]
+    hub = [*fairsum, "coordinator", "run", "hub", "proposal.json", "--out", "run", *options]
     agents = [[*fairsum, "participant", "run", f"site-{n}"] for n in range(sites)]
     lines = map(json.loads, together(folder, [*hub, "--log-format", "json"], agents).splitlines())
     _, first, *_, last = (line for line in lines if line.get("event") == "round")
@@ -103,7 +105,8 @@ def essential(folder: Path, sites: int) -> float:
 class Essentials:
     """What no implementation of this protocol could leave out of a round."""
 
-    def __init__(self, home: Path, sites: int, payload: bytes) -> None:
+    def __init__(self, home: Path, sites: int, payload: bytes, *, replay: bool) -> None:
+        self.evidence = home / "evidence" if replay else None
         self.state, self.log = StateFile(home / "state"), RunFolder(home)
         self.releases = RunFolder(Path(tempfile.mkdtemp(dir=home)))
         self.key, self.payload = Ed25519PrivateKey.generate(), payload
@@ -118,9 +121,24 @@ class Essentials:
         self.state.write(LINE, self.payload)
         self.releases.append_log([LINE])
         add_masks(self.vector, self.masks)
+        if self.evidence:
+            self.key.sign(sha256(self.payload))
+
+    def on_arrival(self) -> None:
+        """At the coordinator, for each site's vector."""
+        if self.evidence:
+            sha256(self.payload)
+            self.key.public_key().verify(self.signature, LINE)
+            with self.evidence.open("ab") as file:
+                file.write(self.payload)
 
     def at_the_coordinator(self) -> None:
         sha256(self.payload)
+        if self.evidence:
+            with self.evidence.open("ab") as file:
+                file.write(self.payload)  # the query
+                file.flush()
+                sync_file(file.fileno())
         self.key.sign(LINE)
         self.state.write(*[self.payload] * 4)  # the model, Adam's moments and the last good model
         self.log.append_log([LINE])
@@ -136,7 +154,7 @@ def bare_party(home: Path, *, with_essentials: bool) -> None:
     proposal = load_proposal(Path("proposal.json"))
     rounds, sites = proposal.plan.method.rounds, len(proposal.sites)
     payload = np.random.default_rng(0).bytes(4 * proposal.plan.problem.parameters)
-    work = Essentials(home, sites, payload)
+    work = Essentials(home, sites, payload, replay=proposal.keeps_replay)
     if home.name != "hub":
         replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         with open_channel(load_identity(home, "site"), proposal) as channel:
@@ -160,6 +178,8 @@ def bare_party(home: Path, *, with_essentials: bool) -> None:
         for _ in range(rounds):
             yield payload
             next(requests)
+            if with_essentials:
+                work.on_arrival()
             barrier.wait()
 
     hub = load_identity(home, "coordinator")
@@ -183,6 +203,7 @@ def main() -> None:
     parser.add_argument("--dim", type=int, default=50_000, help="at most a million")
     parser.add_argument("--rounds", type=int, default=1000, help="at least 20")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--replay", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--bare", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--essential", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -194,14 +215,17 @@ def main() -> None:
     seconds: dict[str, list[float]] = {"service": [], "bare": [], "essential": []}
     for _ in range(options.repeats):
         with tempfile.TemporaryDirectory() as scratch:
-            plan = prepare(Path(scratch), options.sites, options.dim, options.rounds)
+            size = options.sites, options.dim, options.rounds
+            plan = prepare(Path(scratch), *size, max_replay_mib=2**20 if options.replay else 0)
             for kind in (bare, essential, service):
                 seconds[kind.__name__].append(round(kind(Path(scratch), options.sites), 6))
     ours, theirs, least = map(statistics.median, seconds.values())
     figures = {"seconds_per_round": ours, "bare_seconds_per_round": theirs}
     figures["essential_seconds_per_round"] = least
-    size = {"sites": options.sites, "dim": plan.problem.parameters, "rounds": options.rounds}
-    print(json.dumps({**size, **figures, "ratio": round(ours / theirs, 2), "each": seconds}))
+    figures["ratio"] = round(ours / theirs, 2)
+    figures["ratio_to_essential"] = round(ours / least, 2)
+    given = {"sites": options.sites, "dim": plan.problem.parameters, "rounds": options.rounds}
+    print(json.dumps({**given, **figures, "each": seconds}))
 
 
 if __name__ == "__main__":
