@@ -25,6 +25,7 @@ def filled(template: str, **values: object) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # that takes longer than it saves on one page
     )
     return templates.get_template(template).render(version=RELEASE, **values)
 

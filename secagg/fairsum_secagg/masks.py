@@ -9,6 +9,7 @@ from functools import cache, partial
 import numpy as np
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fairsum_secagg.errors import ProtocolError
@@ -18,6 +19,7 @@ from fairsum_secagg.layout import Vector
 _BLOCK_BYTES = 262_144  # small enough that a block stays in cache across all peers
 _ZEROS = memoryview(bytes(_BLOCK_BYTES))
 _SEGMENT_BYTES = 2**21  # fixed by the protocol; segments can be masked in parallel
+_SMALL_BYTES = 8192
 _SHA256 = hashes.SHA256()
 
 _threads = 1
@@ -136,8 +138,23 @@ def _mask_segment(
                 combine(words, mask, words)
 
 
+def _mask_small(vector: Vector, masks: Sequence[tuple[bytes, bool]]) -> None:
+    """The same for a vector so small that setting up the ciphers is most of the work."""
+    zeros = _ZEROS[: len(vector.buffer)]
+    for combine, sign in ((np.add, True), (np.subtract, False)):
+        keys = [key for key, adds in masks if adds == sign]
+        made = b"".join(AESGCM(key).encrypt(bytes(12), zeros, None)[: len(zeros)] for key in keys)
+        streams = np.frombuffer(made, np.uint8).reshape(len(keys), len(zeros))
+        split = vector.wide.nbytes
+        for words, lane in ((vector.wide, streams[:, :split]), (vector.narrow, streams[:, split:])):
+            combine(words, lane.view(words.dtype).sum(axis=0, dtype=words.dtype), words)
+
+
 def add_masks(vector: Vector, masks: Sequence[tuple[bytes, bool]]) -> None:
     """Mask `vector` in place. Each mask is a key, with True to add it or False to subtract it."""
+    if len(vector.buffer) <= _SMALL_BYTES:
+        _mask_small(vector, masks)
+        return
     segments = range(-(-len(vector.buffer) // _SEGMENT_BYTES))
     threads = min(_threads, len(segments))
     mask = partial(_mask_segment, vector, masks, through_gcm=gcm_is_faster())

@@ -22,6 +22,7 @@ _DEVIATIONS_OF_ROOM = 10
 # The largest encoded sum in each ring. Above 2^52, a float64 has no bits left for a fraction.
 _ROOM: dict[Literal[32, 64], int] = {32: 2**31 - 1, 64: 2**52}
 _BLOCK = 32_768
+_WORTH_A_TABLE = 2048  # draws
 
 
 class Source:
@@ -36,10 +37,15 @@ class Source:
     def rounded_normal(self, centres: Floats, deviation: float) -> Floats:
         """Add independent Gaussian noise to each centre, and round it to a whole number."""
         first = self._words(len(centres), "<u4")
+        if len(centres) < _WORTH_A_TABLE:
+            return self._exactly(centres, deviation, first)
         rounded, unsettled = roughly(centres, deviation, first)
-        rest = self._words(2 * len(unsettled), "<u8").reshape(2, -1)
-        rounded[unsettled] = exactly(centres[unsettled], deviation, first[unsettled], rest)
+        rounded[unsettled] = self._exactly(centres[unsettled], deviation, first[unsettled])
         return rounded
+
+    def _exactly(self, centres: Floats, deviation: float, first: NDArray[np.uint32]) -> Floats:
+        rest = self._words(2 * len(first), "<u8").reshape(2, -1)
+        return exactly(centres, deviation, first, rest)
 
     def sample(self, records: int, rate: float) -> NDArray[np.intp]:
         """Return the indices of a Poisson sample of `records` records.

@@ -94,7 +94,7 @@ def _chords() -> tuple[NDArray[np.complex128], Floats]:
     """
     from scipy.special import ndtri
 
-    starts = np.arange(0, 2**31 + 1, _CELL_WORDS, np.float64)
+    starts = np.arange(0, 2**31 + 1, _CELL_WORDS, dtype=np.float64)
     edges = -ndtri(starts.clip(1) * 2.0**-32)
     slopes = np.diff(edges) / _CELL_WORDS
     intercepts = edges[:-1] - slopes * (starts[:-1] - 0.5)

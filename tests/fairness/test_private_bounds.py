@@ -435,7 +435,7 @@ def test_a_gradient_is_clipped_although_the_squares_of_its_slopes_underflow():
     problem, *_ = learner_of((1,), 1, kind="logistic")
     total = np.zeros(problem.parameters)
     trace = np.full((1, 1), 1e154), np.full((3, 1), 1e-163)
-    dense_clipping._add_clipped(DenseNetwork(problem, total), [trace], 1e-10)
+    dense_clipping._add_clipped(DenseNetwork(problem, total), [trace], np.array([1e308]), 1e-10)
     assert 0 < np.linalg.norm(total) <= 1e-10
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from fairsum_secagg import masks
 from fairsum_secagg.errors import MasksDidNotCancelError, ProtocolError
 from fairsum_secagg.fixed_point import Counts, EncodingFaults, Reals
 from fairsum_secagg.framing import digest, frame, sha256
@@ -206,3 +207,16 @@ def test_framing_separates_purposes_and_parts():
     )
     assert digest("p", b"ab", 1) == sha256(frame("p", b"ab", 1))
     assert len({digest("p", b"ab", b"c"), digest("p", b"a", b"bc"), digest("pa", b"b", b"c")}) == 3
+
+
+@pytest.mark.parametrize("signs", [[], [True], [False, False], [True, False, True]])
+@pytest.mark.parametrize("narrow", [0, 1, 7])
+def test_a_small_vector_gets_the_masks_that_the_stream_cipher_gives(signs, narrow, monkeypatch):
+    layout = Layout([Slot("n", (2,), Counts(3)), Slot("x", (narrow,), Reals.compact(16, 3))], 3)
+    given = [(bytes([n]) * 32, adds) for n, adds in enumerate(signs)]
+    small, streamed = layout.zeros(), layout.zeros()
+    masks.add_masks(small, given)
+    monkeypatch.setattr(masks, "_SMALL_BYTES", 0)
+    masks.add_masks(streamed, given)
+    assert small.buffer.tobytes() == streamed.buffer.tobytes()
+    assert small.buffer.any() == bool(signs)

@@ -34,11 +34,17 @@ class DenseNetwork:
         # A last layer without inputs holds only the shifts that make one score into many outputs.
         self.shifts = None if self.layers[-1].weight.size else self.layers.pop().bias
 
+    @staticmethod
+    def product(left: Array, right: Array) -> Array:
+        """The matrix product, which a subclass may take in another way."""
+        found: Array = left @ right
+        return found
+
     def forward(self, inputs: Array) -> list[Array]:
         """The input of each layer, followed by the outputs. `inputs` has a row for each record."""
         values = [inputs.T]
         for weight, bias in self.layers:
-            outputs = weight @ values[-1]
+            outputs = self.product(weight, values[-1])
             outputs += bias[:, None]
             is_hidden = len(values) < len(self.layers)
             values.append(np.maximum(outputs, 0, out=outputs) if is_hidden else outputs)

@@ -29,7 +29,16 @@ from fairsum_fairness.private.micro_batches import (
 from fairsum_fairness.problem import Model, Problem
 
 _MOST_ROWS = 1152  # more would waste time on the padding of a small site's last micro-batch
+_FEW_UNITS = 2
 _UNDERFLOW = 1e-300  # more than a sum of squares can lose to it
+
+
+class _Network(DenseNetwork):
+    @staticmethod
+    def product(left: Array, right: Array) -> Array:
+        """A few rows are quicker one at a time, since BLAS then makes no copy of `right`."""
+        found: Array = (left[:, None] @ right)[:, 0] if len(left) <= _FEW_UNITS else left @ right
+        return found
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class DenseClippingLearner(DenseLearner):
     def __init__(self, problem: Problem, inputs: Array) -> None:
         super().__init__(problem, inputs)
         self.micro_batch = whole_blocks(min(self.micro_batch, _MOST_ROWS))
+        self._input_squares = np.zeros(0)  # each record's squared norm, as the model sees it
         threads = tuple(pool["num_threads"] for pool in threadpool_info())
         setting = "numpy", repr(problem), threads
         self.micro_batch = safe_size(self.micro_batch, setting, self._place_matters)
@@ -57,7 +67,13 @@ class DenseClippingLearner(DenseLearner):
 
     def network(self, model: Model) -> DenseNetwork:
         self._standardise(model)
-        return DenseNetwork(self.problem, model.parameters.astype(np.float64))
+        return _Network(self.problem, model.parameters.astype(np.float64))
+
+    def _standardise(self, model: Model) -> None:
+        before = self._inputs
+        super()._standardise(model)
+        if self._inputs is not before:
+            self._input_squares = np.einsum("ri,ri->r", self._inputs, self._inputs, dtype=float)
 
     @np.errstate(all="ignore")
     def score(self, model: Model, labels: Array) -> tuple[Array, Array]:
@@ -86,11 +102,12 @@ class DenseClippingLearner(DenseLearner):
         totals = DenseNetwork(self.problem, total)
         losses = np.empty(len(labels))
         for part in self.parts(len(labels)):
-            inputs = self.inputs(part if rows is None else rows[part])
-            forward = self._forward(network, inputs, labels[part])
+            taken = part if rows is None else rows[part]
+            forward = self._forward(network, self.inputs(taken), labels[part])
             losses[part] = forward.assessment.losses()[: forward.records]
             factors = weights[part] * slope(losses[part]) if slope else weights[part]
-            _add_clipped(totals, list(self._traces(network, forward, factors)), clip_norm)
+            traces = list(self._traces(network, forward, factors))
+            _add_clipped(totals, traces, self._input_squares[taken], clip_norm)
         return total, losses
 
     def _forward(self, network: DenseNetwork, inputs: Array, labels: Array) -> _Pass:
@@ -121,7 +138,7 @@ class DenseClippingLearner(DenseLearner):
         """Whether a record's values change with its position in a micro-batch."""
         rng = np.random.default_rng(0)
         flat = rng.standard_normal(self.problem.parameters)
-        network = DenseNetwork(self.problem, flat)
+        network = _Network(self.problem, flat)
         for layer in network.layers:
             layer.weight[:] /= layer.weight.shape[1] ** 0.5
         for copies, labels in made_up_batches(self.problem, self.micro_batch, rng):
@@ -135,28 +152,32 @@ class DenseClippingLearner(DenseLearner):
         return False
 
 
-def _add_clipped(totals: DenseNetwork, traces: list[tuple[Array, Array]], clip_norm: float) -> None:
+def _add_clipped(
+    totals: DenseNetwork, traces: list[tuple[Array, Array]], input_squares: Array, clip_norm: float
+) -> None:
     """Add one micro-batch's clipped per-record gradients to `totals`.
+
+    The last trace is the first layer's, and `input_squares` has the squared norms of its inputs.
 
     A record whose gradient is not finite adds nothing. It raises no error, and takes no other path,
     because either would reveal that record.
     """
-    # The 1 is the input of the bias.
+    of_inputs = [*(_squared_norms(given) for given, _ in traces[:-1]), input_squares]
     squares = sum(
-        (_squared_norms(given) + 1) * (_squared_norms(slopes) + _UNDERFLOW)
-        for given, slopes in traces
+        (of_input + 1) * (_squared_norms(slopes) + _UNDERFLOW)  # the 1 is the input of the bias
+        for of_input, (_, slopes) in zip(of_inputs, traces, strict=True)
     )
-    is_lost = ~np.isfinite(squares)
+    lost = np.flatnonzero(~np.isfinite(squares))
     factors = np.minimum(CLIP_MARGIN * clip_norm / np.sqrt(squares), 1)
-    factors[is_lost] = 0
+    factors[lost] = 0
     for given, slopes in traces:
-        given[:, is_lost] = 0  # multiplying by 0 would give NaN
-        slopes[:, is_lost] = 0
+        given[:, lost] = 0  # multiplying by 0 would give NaN
+        slopes[:, lost] = 0
         slopes *= factors
     if totals.shifts is not None:
         totals.shifts += traces.pop(0)[1].sum(1)
     for (of_weight, of_bias), (given, slopes) in zip(totals.layers[::-1], traces, strict=True):
-        of_weight += slopes @ given.T
+        of_weight += _Network.product(slopes, given.T)
         of_bias += slopes.sum(1)
 
 

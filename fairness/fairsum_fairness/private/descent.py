@@ -78,7 +78,8 @@ def capped(losses: Array, cap: float) -> Array:
     Centring halves the most that one record can change a sum, and so halves the noise. A loss that
     is NaN becomes 0.
     """
-    centred: Array = np.nan_to_num(losses.clip(0, cap) - cap / 2)
+    centred: Array = losses.clip(0, cap) - cap / 2
+    centred[np.isnan(centred)] = 0
     return centred
 
 
@@ -178,5 +179,5 @@ def noised_importance(weights: Array, population: Population, members: Array) ->
         by_group = np.where(counts > 0, importance(weights, counts, np.arange(len(counts))), 1.0)
         mixed: Array = (members * by_group).sum(axis=1)
         return mixed
-    counted = np.isin(members, np.flatnonzero(counts > 0))
+    counted = np.append(counts > 0, False)[members]  # NO_GROUP indexes the last
     return importance(weights, counts, np.where(counted, members, NO_GROUP))
