@@ -431,12 +431,25 @@ def test_clipping_in_numpy_equals_clipping_with_opacus(kind, hidden):
     assert np.delete(losses, 1) == pytest.approx(np.delete(expected_losses, 1), rel=1e-4, abs=1e-6)
 
 
-def test_a_gradient_is_clipped_although_the_squares_of_its_slopes_underflow():
-    problem, *_ = learner_of((1,), 1, kind="logistic")
+def clipped_alone(given, slope, rounding=1.0):
+    """The norm that one record adds, if its inputs' squared norm is rounded by that factor."""
+    problem, *_ = learner_of((2,), 1, kind="logistic")
     total = np.zeros(problem.parameters)
-    trace = np.full((1, 1), 1e154), np.full((3, 1), 1e-163)
-    dense_clipping._add_clipped(DenseNetwork(problem, total), [trace], np.array([1e308]), 1e-10)
-    assert 0 < np.linalg.norm(total) <= 1e-10
+    trace = np.full((2, 1), given), np.full((3, 1), slope)
+    with np.errstate(all="ignore"):
+        squares = np.square(trace[0]).sum(0) * rounding
+        dense_clipping._add_clipped(DenseNetwork(problem, total), [trace], squares, 1e-6)
+    return np.linalg.norm(total)
+
+
+@pytest.mark.parametrize("slope", [1e-150, 1e-76, 3**-0.5, 1e70, 1e71, np.nan])
+@pytest.mark.parametrize("given", [1, 1e70, 1e71, (np.finfo(float).max / 2) ** 0.5, np.inf])
+def test_the_rounding_of_a_norm_never_decides_whether_a_record_counts(given, slope):
+    """That rounding can depend on the other records in a micro-batch."""
+    lower, higher = (clipped_alone(given, slope, 1 + each) for each in (-1e-12, 1e-12))
+    assert lower == pytest.approx(higher, rel=1e-9, abs=0)
+    assert lower <= 1e-6
+    assert (lower > 0) == (given <= 1e70 and slope <= 1e70)
 
 
 @pytest.mark.parametrize("kind", CLIPPING_LEARNERS)

@@ -30,7 +30,7 @@ from fairsum_fairness.problem import Model, Problem
 
 _MOST_ROWS = 1152  # more would waste time on the padding of a small site's last micro-batch
 _FEW_UNITS = 2
-_UNDERFLOW = 1e-300  # more than a sum of squares can lose to it
+_LARGEST = 1e70  # up to this, no product of two squared norms overflows
 
 
 class _Network(DenseNetwork):
@@ -159,15 +159,21 @@ def _add_clipped(
 
     The last trace is the first layer's, and `input_squares` has the squared norms of its inputs.
 
-    A record whose gradient is not finite adds nothing. It raises no error, and takes no other path,
-    because either would reveal that record.
+    A record with a value beyond `_LARGEST` adds nothing. It raises no error, because that would
+    reveal the record.
     """
     of_inputs = [*(_squared_norms(given) for given, _ in traces[:-1]), input_squares]
-    squares = sum(
-        (of_input + 1) * (_squared_norms(slopes) + _UNDERFLOW)  # the 1 is the input of the bias
-        for of_input, (_, slopes) in zip(of_inputs, traces, strict=True)
-    )
-    lost = np.flatnonzero(~np.isfinite(squares))
+    squares = np.zeros(len(input_squares))
+    is_lost = np.zeros(len(squares), bool)
+    for of_input, (given, slopes) in zip(of_inputs, traces, strict=True):
+        of_slopes = _squared_norms(slopes)
+        squares += (of_input + 1) * of_slopes  # the 1 is the input of the bias
+        # Single values decide. A norm's rounding may depend on the other records, and at an edge
+        # that would let one record switch off another.
+        doubted = np.flatnonzero(~(of_input + of_slopes < _LARGEST**2 / 2))
+        values = np.vstack([given[:, doubted], slopes[:, doubted]])
+        is_lost[doubted] |= ~(np.abs(values) <= _LARGEST).all(axis=0)
+    lost = np.flatnonzero(is_lost)
     factors = np.minimum(CLIP_MARGIN * clip_norm / np.sqrt(squares), 1)
     factors[lost] = 0
     for given, slopes in traces:
