@@ -228,7 +228,7 @@ class DropoutSum(SecureSum):
             return dealing
 
         broadcasts = dict.fromkeys(members, broadcast)
-        if is_dealt := members <= self._dealt_early.keys():
+        if is_dealt := members <= self._dealt_early.keys() and self._may_be_repeated:
             replies = {site: self._dealt_early[site] for site in members}
         else:
             replies = yield self._request("dealing", broadcasts, take_dealing)
@@ -273,6 +273,12 @@ class DropoutSum(SecureSum):
             self._run.record(Interruption(cause="too few holders among the sites present"))
             return False
         return True
+
+    @property
+    def _may_be_repeated(self) -> bool:
+        """If not, no site should spend its answer before enough show that they are still there."""
+        proposal = self._run.proposal
+        return proposal.noise is None or proposal.program.repeats(self._step.phase) > 0
 
     def _check_dealing(self, dealing: pb.Dealing, peers: set[int]) -> None:
         escrow_bytes = escrow.size(len(self._cohort.identities))

@@ -352,6 +352,14 @@ def test_a_private_retry_has_fresh_noise_and_is_charged_until_none_is_left(tmp_p
     assert (len(released), account.charge.releases_made) == (20, 5)
 
 
+def test_without_retries_no_site_computes_before_enough_others_have_answered(tmp_path):
+    federation = Flaky(tmp_path, noised(retries=0), FIVE, dict.fromkeys((3, 4), (2, "dealing")))
+    assert federation.play().stores[0].account.charge.last_step == 1
+    federation.come_back()
+    federation.transport.drain()
+    assert federation.opened().status == "complete"
+
+
 def test_retries_are_paid_for_and_honest_sites_follow_the_threshold():
     plain, retried = (noise_of(noised(threshold=7, retries=n), 10) for n in (0, 4))
     ratios = {stage: retried.multipliers[stage] / z for stage, z in plain.multipliers.items()}

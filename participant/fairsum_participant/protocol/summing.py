@@ -125,7 +125,7 @@ class DropoutAnswering(Answering):
             # Dealing again would use the same sealing keys for other shares.
             sharing, dealing = early.sharing, early.dealing
             sharing.bind(attempt.broadcast_digest)
-            if early.has_dealings:
+            if early.has_dealings:  # this sum is no repeat, so there is no cause to abstain
                 self._open = sharing, query
                 return self._contribute(sharing, query)
         if self._guard.is_affordable(query):
