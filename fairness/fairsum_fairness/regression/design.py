@@ -13,6 +13,7 @@ from fairsum_fairness.outcomes.base import LABEL_SCALE
 from fairsum_fairness.problem import Model, Problem, Rows
 from fairsum_fairness.record_weights import WEIGHT_UNIT
 from fairsum_fairness.regression.families import Family, family_of
+from fairsum_fairness.regression.triangle import Triangle
 
 _ROWS_AT_ONCE = 2**12
 
@@ -41,12 +42,12 @@ class Design:
         self.baselines = self.family.baselines
         self.size = self.baselines + problem.inputs
         self._has_meat = problem.is_weighted or self.family.name == "poisson"
-        self._upper = np.triu_indices(self.size)
+        self._triangle = Triangle(self.size)
 
     @property
     def fields(self) -> tuple[Field, ...]:
         """The arrays that `sums` returns."""
-        pairs = (len(self._upper[0]),)
+        pairs = self._triangle.shape
         hessian = "for each pair of inputs, the total of their product, weighted by the curvature"
         target = "for each input, its total, weighted by what the fit has yet to explain"
         counts = "how many records have each category or lack each feature, by their outcome"
@@ -87,31 +88,25 @@ class Design:
         events = self.family.has_event(labels)
         is_on = np.hstack([np.ones((len(inputs), base), bool), inputs != 0])
         found = {
-            "hessian": hessian[self._upper],
+            "hessian": self._triangle.packed(hessian),
             "target": np.append(targets.sum(axis=1), targets.sum(axis=0) @ inputs),
             "likelihood": -losses.sum(),
             "input_counts": np.stack([is_on[~events].sum(axis=0), is_on[events].sum(axis=0)]),
         }
         if self._has_meat:
             scores = np.hstack([slopes.T, slopes.sum(axis=0)[:, None] * inputs])
-            found["meat"] = (scores.T @ scores)[self._upper]
+            found["meat"] = self._triangle.packed(scores.T @ scores)
         return found
 
     def normal(self, summed: Arrays) -> Normal:
         """The equations in the sum of all sites' `sums`."""
         return Normal(
-            self._symmetric(summed["hessian"]),
+            self._triangle.unpacked(summed["hessian"]),
             summed["target"],
             -float(summed["likelihood"][0]),
             summed["input_counts"],
-            self._symmetric(summed["meat"]) if "meat" in summed else None,
+            self._triangle.unpacked(summed["meat"]) if "meat" in summed else None,
         )
-
-    def _symmetric(self, upper: Array) -> Array:
-        matrix = np.zeros((self.size, self.size))
-        matrix[self._upper] = upper
-        matrix.T[self._upper] = upper
-        return matrix
 
     def _places(self) -> tuple[slice, int, slice]:
         """Where the parameters hold the last score's weights, its bias, and any shifts."""

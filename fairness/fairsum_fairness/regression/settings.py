@@ -6,8 +6,7 @@ from pydantic import Field as Constraint
 
 from fairsum_fairness.methods.base import ByGroups
 from fairsum_fairness.problem import Problem
-
-MOST_INPUTS = 500  # each sum holds a value for every pair of them
+from fairsum_fairness.regression.triangle import MOST_INPUTS
 
 
 class GlmSettings(ByGroups):
