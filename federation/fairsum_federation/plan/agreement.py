@@ -30,6 +30,7 @@ def check_agreement(plan: PlanContents) -> None:
     _it_suits_its_label(plan)
     _its_weights_can_be_used(plan)
     _glm_and_descriptions_can_run(plan)
+    _newton_steps_can_run(plan)
     _dropouts_have_noise_or_consent(plan)
     _the_model_can_be_trained(plan)
     _unknown_groups_can_be_handled(plan)
@@ -153,6 +154,21 @@ def _glm_and_descriptions_can_run(plan: PlanContents) -> None:
         if plan.data.array_shapes:
             raise ValueError("a description needs a table's columns, not an array")
         plan.description_layout.check()
+
+
+def _newton_steps_can_run(plan: PlanContents) -> None:
+    if not any(each.takes_newton_steps for each in plan.candidates):
+        return
+    if plan.aggregation.threshold:
+        raise ValueError(
+            'recipe = "newton" compares each round with the one before, so it needs the same '
+            "records in all. Remove aggregation.threshold, or remove the recipe"
+        )
+    if plan.validation and plan.validation.every not in (None, 1):
+        raise ValueError(
+            'validation.every: recipe = "newton" may end after any round, so each must be '
+            "validated. Remove the key"
+        )
 
 
 def _dropouts_have_noise_or_consent(plan: PlanContents) -> None:

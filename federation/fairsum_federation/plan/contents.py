@@ -29,6 +29,7 @@ from fairsum_fairness.models.start import StartingModel
 from fairsum_fairness.plugins.method import PluginSettings
 from fairsum_fairness.plugins.pins import Pin, Role
 from fairsum_fairness.problem import Problem
+from fairsum_fairness.second_order.settings import NewtonSettings
 from fairsum_fairness.settings import Settings
 from fairsum_federation.files.documents import Name, describe
 from fairsum_federation.plan.about import About
@@ -125,6 +126,11 @@ class PlanContents(Settings):
     def unknown(self) -> str | None:
         """What the method does with records in no group, if the plan says."""
         return getattr(self.method, "unknown", None)
+
+    @property
+    def takes_newton_steps(self) -> bool:
+        """Whether the method is FedMinMax with `recipe = "newton"`."""
+        return isinstance(self.method, NewtonSettings)
 
     @property
     def only_describes(self) -> bool:

@@ -10,6 +10,7 @@ from fairsum_fairness.models.additive import method_defaults
 from fairsum_fairness.plugins.method import PluginSettings
 from fairsum_fairness.private.methods import PRIVATE_METHODS, refusal
 from fairsum_fairness.regression.settings import GlmSettings
+from fairsum_fairness.second_order.settings import NEEDS_A_LINEAR_MODEL, NewtonSettings
 from fairsum_fairness.settings import suggestion
 from fairsum_fairness.trees.methods import TREE_METHODS
 
@@ -18,6 +19,8 @@ METHOD_NAMES = [*METHODS, "glm", "evaluate", "describe"]
 AnyMethod = MethodSettings | EvaluateSettings | DescribeSettings
 
 USE_ADDITIVE = 'Use model.kind = "additive"'
+
+_MINIMAX_RECIPES = ("adam", "printed", "newton")
 
 
 def settings_type(table: dict[str, Any], kind: object, *, private: bool) -> type[AnyMethod]:
@@ -43,6 +46,13 @@ def settings_type(table: dict[str, Any], kind: object, *, private: bool) -> type
         return GlmSettings
     if kind == "trees":
         return _for_trees(name, private=private)
+    if name == "fedminmax" and table.get("recipe") == "newton":
+        if private:
+            raise ValueError(
+                'recipe = "newton" cannot run with [privacy]: the noise would drown its second '
+                "derivatives. Remove the recipe, or remove [privacy]"
+            )
+        return NewtonSettings
     if private and name not in PRIVATE_METHODS:
         raise ValueError(refusal(name))
     if name not in METHOD_NAMES:
@@ -53,8 +63,25 @@ def settings_type(table: dict[str, Any], kind: object, *, private: bool) -> type
 def settings_of(table: dict[str, Any], kind: object, *, private: bool) -> AnyMethod:
     """A `[method]` table, validated."""
     found = settings_type(table, kind, private=private)
+    if found is NewtonSettings:
+        return found.model_validate(table)
+    if not issubclass(found, PluginSettings):
+        _check_recipe(table, kind)
     defaults = method_defaults(table, private=private) if kind == "additive" else {}
     return found.model_validate(defaults | table)
+
+
+def _check_recipe(table: dict[str, Any], kind: object) -> None:
+    """Explain a Newton recipe that is out of place, and offer it for a misspelt one."""
+    recipe = table.get("recipe", "adam")
+    if table["name"] != "fedminmax":
+        if recipe == "newton":
+            raise ValueError('recipe = "newton" goes only with fedminmax. Remove the recipe')
+    elif recipe == "newton":
+        raise ValueError(NEEDS_A_LINEAR_MODEL)
+    elif recipe not in _MINIMAX_RECIPES and kind != "trees":
+        advice = suggestion(str(recipe), _MINIMAX_RECIPES)
+        raise ValueError(f"there is no recipe {recipe!r}. {advice}")
 
 
 def automatic_kind(table: object, *, private: bool, dropouts: bool) -> str:

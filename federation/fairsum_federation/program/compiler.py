@@ -54,6 +54,9 @@ from fairsum_fairness.problem import Model
 from fairsum_fairness.regression.coefficients import Estimating
 from fairsum_fairness.regression.merged import EstimatingMerged, NewtonRoundsMerged
 from fairsum_fairness.regression.newton import NewtonRounds
+from fairsum_fairness.second_order.method import NewtonMinMax
+from fairsum_fairness.second_order.phase import SecondOrderRounds
+from fairsum_fairness.second_order.settings import NewtonSettings
 from fairsum_fairness.self_checks.checks import SelfChecks
 from fairsum_fairness.self_checks.phase import SelfCheckCount
 from fairsum_fairness.trees.bin_edges import BinEdges
@@ -93,6 +96,7 @@ PHASES: list[type[Phase]] = [
     SelfCheckCount,
     HelperFitting,
     InferredCensus,
+    SecondOrderRounds,
 ]
 
 
@@ -111,6 +115,8 @@ def method_of(plan: Plan, settings: MethodSettings) -> Method[Any, Any]:
     """The training method with these settings, in its private form if the plan has `[privacy]`."""
     if isinstance(settings, PluginSettings):
         return PluginMethod(settings, plan.problem)
+    if isinstance(settings, NewtonSettings):
+        return NewtonMinMax(settings, plan.problem)
     if plan.privacy is None:
         return METHODS[settings.name](settings, plan.problem)
     return PRIVATE_METHODS[settings.name](settings, plan.problem, plan.privacy.sampling_rate)
@@ -305,7 +311,8 @@ class _Compiler:
         phases: list[Trainer] = []
         if preparation := training.method.preparation:
             phases.append(self._newest(Preparation)(training, preparation))
-        return [*phases, self._newest(Rounds)(training)]
+        rounds = SecondOrderRounds if own.takes_newton_steps else Rounds
+        return [*phases, self._newest(rounds)(training)]
 
     def _delivery(self, find: Callable[[Artifacts], tuple[int, Model]]) -> Delivery:
         plan = self._plan

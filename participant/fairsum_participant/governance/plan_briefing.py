@@ -62,7 +62,7 @@ def describe_task(plan: Plan) -> str:
 
 
 def _training(candidate: Plan, study: Plan) -> str:
-    may_end_early = study.validation or study.method.name == "glm"
+    may_end_early = study.validation or study.method.name == "glm" or study.takes_newton_steps
     rounds = f"At most {candidate.rounds}" if may_end_early else candidate.rounds
     return f"{rounds} rounds of {candidate.method.name} train {describe_model(candidate)}"
 

@@ -19,6 +19,10 @@ _SITES_LEARN_FROM_DESCENT = (
     "Every other site learns the gradient sums too, with no cheating. If one record alone has a "
     "category, those sums can give away its label and all its other categories."
 )
+_SITES_LEARN_FROM_NEWTON = (
+    "Every other site sees each Newton step. If one record alone has a category, the steps of its "
+    "weight can give away that record's label, and more."
+)
 _EXTREMES = (
     "The published figures hide small counts and extremes, but the sums behind them do not. The "
     "coordinator, and whoever is given the evidence, can read from them a minimum, a maximum, the "
@@ -42,12 +46,20 @@ def _grows_trees(plan: Plan) -> bool:
 
 
 def _descends(plan: Plan) -> bool:
-    return plan.trains and any(not each.problem.is_forest for each in plan.candidates)
+    return plan.trains and any(
+        not (each.problem.is_forest or each.takes_newton_steps) for each in plan.candidates
+    )
+
+
+def _takes_newton_steps(plan: Plan) -> bool:
+    return any(each.takes_newton_steps for each in plan.candidates)
 
 
 def what_sums_reveal(plan: Plan) -> list[str]:
     """The warnings on what the sums of a study without noise show, and to whom."""
     descent = [_SITES_LEARN_FROM_DESCENT] if _descends(plan) else []
+    if _takes_newton_steps(plan):
+        descent.append(_SITES_LEARN_FROM_NEWTON)
     extremes = [_EXTREMES] if plan.describes or not plan.problem.predicts_classes else []
     if not _grows_trees(plan):
         return [*descent, *extremes]
@@ -79,6 +91,11 @@ def _sites_learn(program: Program) -> str:
         sentences.append(
             f"From {models} it can work out each round's summed gradient or update, as the "
             "coordinator has it."
+        )
+    if _takes_newton_steps(plan):
+        sentences.append(
+            "Of the Newton rounds it gets the steps and the groups' weights, which follow from "
+            "the sums, but not the sums themselves."
         )
     if _grows_trees(plan):
         sentences.append(

@@ -1,0 +1,1 @@
+"""FedMinMax with `recipe = "newton"`: second-order steps for a linear or an additive model."""
