@@ -18,6 +18,7 @@ from fairsum_fairness.problem import Model
 from fairsum_fairness.second_order.linear import LinearForm
 from fairsum_fairness.second_order.phase import SecondOrderRounds
 from fairsum_fairness.second_order.simplex import minimise_on_simplex
+from fairsum_federation.consent import first_format
 from fairsum_federation.errors import InputError, RunError
 from fairsum_federation.plan.plan import Plan
 from fairsum_federation.program.compiler import compile_plan
@@ -290,6 +291,11 @@ def test_restarts_change_nothing(tmp_path):
     disturbed.transport.drain()
     calm = Federation(tmp_path / "calm", small_plan()).complete()
     assert disturbed.run.log.end.model == calm.log.end.model
+
+
+def test_the_first_release_is_never_offered_the_recipe():
+    assert first_format.can_hold(compile_plan(study.plan(), first_format.VERSIONS))
+    assert not first_format.can_hold(compile_plan(small_plan(), first_format.VERSIONS))
 
 
 def first_query(own, counts, **changes):
