@@ -29,7 +29,12 @@ SITES = 10
 NEAR = 0.003
 DECAYS = (0.001, 0.0)  # the default, and none
 # Adam's rate decays over the rounds, so each number of them is a run of its own.
-ROUNDS = {"adam": (10, 15, 20, 30, 50, 75, 100, 150, 200, 300, 500, 1000), "newton": range(2, 31)}
+_ADAM_ROUNDS = (10, 15, 20, 30, 50, 75, 100, 150, 200, 300, 500)
+TRIALS: dict[str, tuple[dict[str, Any], Iterable[int]]] = {
+    "adam": ({}, _ADAM_ROUNDS),
+    "adam at ten times its rate": ({"learning_rate": 0.2}, _ADAM_ROUNDS),
+    "newton": ({"recipe": "newton"}, range(2, 31)),
+}
 
 
 @dataclass(frozen=True)
@@ -169,11 +174,9 @@ def main() -> None:
         for decay in DECAYS:
             best = optimum(case, decay)
             print(f"{name}, weight_decay {decay:g}: the optimum is {best:.4f}", flush=True)
-            for recipe, ladder in ROUNDS.items():
-                runs = (
-                    simulated(case, recipe=recipe, weight_decay=decay, rounds=n) for n in ladder
-                )
-                print(f"  {recipe} is within {NEAR}: {first_near(runs, best)}", flush=True)
+            for trial, (keys, ladder) in TRIALS.items():
+                runs = (simulated(case, **keys, weight_decay=decay, rounds=n) for n in ladder)
+                print(f"  {trial} is within {NEAR}: {first_near(runs, best)}", flush=True)
             last = simulated(case, recipe="newton", weight_decay=decay)
             print(
                 f"  newton ends by itself: {last.sums} sums ({last.risk - best:+.4f})", flush=True
