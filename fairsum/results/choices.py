@@ -72,9 +72,9 @@ def training_in_words(plan: Plan, log: AuditLog, history: History) -> list[str]:
             for each in history.candidates
         ]
     elif kept.stopped_early:
+        why = "its steps had settled" if kept.has_settled else "that objective no longer fell"
         lines.append(
-            f"Training stopped early, after {kept.rounds} of {plan.rounds} rounds, because that "
-            "objective no longer fell."
+            f"Training stopped early, after {kept.rounds} of {plan.rounds} rounds, because {why}."
         )
     return lines
 

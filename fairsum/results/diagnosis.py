@@ -66,6 +66,10 @@ class Diagnosis:
         return [each for each in found if each]
 
     @property
+    def _has_rate(self) -> bool:
+        return hasattr(self.training.plan.method, "learning_rate")
+
+    @property
     def _uniform(self) -> float:
         return self.plan.problem.uniform_loss
 
@@ -167,6 +171,8 @@ class Diagnosis:
             advice = "Check that a high score means the label's second value."
         elif not plan.trains:
             advice = "Check that these files code the label and the features as its training did."
+        elif not self._has_rate:
+            advice = "Check that all files code the label alike."
         elif self._is_near_its_start():
             advice = (
                 "Training has hardly moved it from where it started. Raise method.learning_rate or "
@@ -212,6 +218,11 @@ class Diagnosis:
         training = self.training
         if not self.plan.trains or training.stopped_early:
             return None
+        if training.plan.takes_newton_steps:
+            return (
+                f"The model may not have converged: its Newton steps took all {training.rounds} "
+                "rounds. Raise method.rounds."
+            )
         values = self._objectives()
         if len(values) < _FEWEST_POINTS:
             if not (training.rounds < _FEWEST_POINTS and self._is_near_uniform(_NEAR_UNIFORM)):
@@ -224,7 +235,8 @@ class Diagnosis:
             sign = "its low scores are still too high, and its high scores too low"
         else:
             return None
-        return f"The model has not converged: {sign}. Raise method.rounds or method.learning_rate."
+        rate = " or method.learning_rate" if self._has_rate else ""
+        return f"The model has not converged: {sign}. Raise method.rounds{rate}."
 
     def _is_too_cautious(self) -> bool:
         """Whether bolder scores would do better. A decaying rate can hide that in the objective."""
@@ -287,9 +299,10 @@ class Diagnosis:
         if keys := [key for key in ("rho", "mean_weight") if key in type(method).model_fields]:
             advice = f"Raise {' or '.join(f'method.{key}' for key in keys)}."
         else:
+            rate = "method.learning_rate or " if self._has_rate else ""
             advice = (
                 "Check that the features say something about the label and that no range is far "
-                "too wide, and lower method.learning_rate or any weight decay."
+                f"too wide, and lower {rate}any weight decay."
             )
         return f"The model may have collapsed: {sign}. Accuracy would not show that. {advice}"
 

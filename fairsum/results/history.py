@@ -71,6 +71,7 @@ class CandidateHistory:
         self.plan = plan
         self.rounds = 0
         self.stopped_early = False
+        self.has_settled = False  # its own steps ended it, and not a validation
         self.best: Validated | None = None
         self.risks = Curves(plan.rounds, plan.problem.groups)
         self.weights = Curves(plan.rounds, plan.problem.groups)
@@ -140,6 +141,7 @@ class History:
             case PhaseEnded() if self.candidates[-1].rounds:
                 last = self.candidates[-1]
                 last.stopped_early = last.rounds < last.plan.rounds
+                last.has_settled = not record.is_by_validation
             case Result(phase=Describing.name):
                 self.description = Description.model_validate(record.figures)
             case Result(phase=Estimating.name):

@@ -25,7 +25,8 @@ class OtherDiagnosis(Diagnosis):
     def _advice(self) -> str:
         if not self.plan.trains:
             return "Check that the predictions and the label have the same unit and direction."
-        return "Check the features and their ranges, and try another method.learning_rate."
+        rate = ", and try another method.learning_rate" if self._has_rate else ""
+        return f"Check the features and their ranges{rate}."
 
     def _has_no_skill(self) -> str | None:
         r2 = self._overall("r2").value

@@ -62,7 +62,7 @@ class Progress(Notices):
             case Validated():
                 self._validated = record
             case PhaseEnded() if self._validated:
-                self._report_early_stop(self._validated)
+                self._report_early_stop(record, self._validated)
             case Kept():
                 several = len(self._plan.candidates) > 1
                 best = f"round {record.round}"
@@ -79,12 +79,13 @@ class Progress(Notices):
     def _most_rounds(self) -> int:
         return self._plan.rounds - self._skipped
 
-    def _report_early_stop(self, last: Validated) -> None:
+    def _report_early_stop(self, ended: PhaseEnded, last: Validated) -> None:
         candidates = self._plan.candidates
         self._skipped = sum(each.rounds for each in candidates[: last.candidate + 1]) - last.round
         who = f"Candidate {last.candidate + 1}" if len(candidates) > 1 else "Training"
+        why = "the validation objective no longer falls"
         remark(
-            f"{who} stops early: the validation objective no longer falls.",
+            f"{who} stops early: {why if ended.is_by_validation else 'its steps have settled'}.",
             event="early-stop",
             candidate=last.candidate,
             round=last.round,

@@ -269,6 +269,16 @@ def test_validation_keeps_the_best_round_among_candidates_of_every_recipe():
     assert replayed(finished.path).sums == finished.summary()["sums"]
 
 
+def test_a_run_says_whether_its_steps_settled(fairsum):
+    cut_short = " ".join(run(plan(keys={"rounds": 2})).summary()["warnings"])
+    assert "its Newton steps took all 2 rounds. Raise method.rounds." in cut_short
+    assert "learning_rate" not in cut_short
+    settled = run(plan(validation={}))
+    assert "converged" not in " ".join(settled.summary()["warnings"])
+    shown = " ".join(fairsum("audit", "show", settled.path).out.split())
+    assert "because its steps had settled" in shown
+
+
 def test_evaluations_between_rounds_change_nothing():
     watched = run(plan(evaluation={"every": 2}))
     assert len(records(watched, "evaluation")) > 1

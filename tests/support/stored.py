@@ -73,6 +73,9 @@ TRAINING = {
     "number": _BY_SEX.replace(_ILL, f"{_COST}\nweight.weight.range = [0, 5]\nmerge_rare = true"),
     "event": _BY_SEX.replace(_ILL, _EVENT) + _PRIVACY + "[description]\n",
     "glm": _GLM.replace(_ILL, _EVENT).replace("attributes.age.edges = [50]\n", ""),
+    "newton": _BY_SEX.replace('"mlp"\nhidden = [5]', '"linear"').replace(
+        "learning_rate = 0.1", 'recipe = "newton"'
+    ),
     "inferred": _BY_SEX.replace("rounds = 12", 'rounds = 4\nunknown = "infer"')
     .replace("attributes.sex.values", "attributes.told.values")
     .replace('["sex"]', '["told"]'),

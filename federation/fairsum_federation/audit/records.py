@@ -173,6 +173,11 @@ class PhaseEnded(Settings):
     phase: str
     step: int
 
+    @property
+    def is_by_validation(self) -> bool:
+        """Whether a validation ended training. Otherwise the method's own steps had settled."""
+        return self.phase.endswith("validation")
+
 
 class End(Settings):
     """The end of the run, with its model. `stopped` gives the reason if it ended early."""
