@@ -90,7 +90,7 @@ class ForestShape:
         """The number of rounds that a forest with these leaves has."""
         return parameters.size // math.prod(self.of_a_round["parameters"])
 
-    @property
+    @cached_property
     def arguments(self) -> tuple[Argument, ...]:
         """The arrays that carry a forest in a query. They are flat, and grow with the rounds."""
         kinds = {

@@ -5,6 +5,7 @@ the coordinator gets the sibling's histograms by subtracting them from the paren
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,10 @@ from fairsum_fairness.problem import Model
 from fairsum_fairness.record_weights import RecordWeights, weight_arguments
 from fairsum_fairness.site_data import SiteData
 from fairsum_fairness.trees.forest import EDGES, GAINS, GOES_LEFT, SHIFTS, SPLIT_FEATURES
+from fairsum_fairness.trees.histograms import Totals
 from fairsum_fairness.trees.merged_bins import MergedBins
 from fairsum_fairness.trees.methods import Weighting
+from fairsum_fairness.trees.scorer import TreeScorer
 from fairsum_fairness.trees.splits import Splits, best_splits, newton_step
 
 _TOTALS = ("gradient", "curvature", "count")
@@ -62,7 +65,7 @@ class TreeLevel(Trainer):
         self.name = self.candidate.named("round" if self._is_last else f"level {level + 1}")
         self.publishes = Publishes.ROUND if self._is_last else Publishes.NOTHING
 
-    @property
+    @cached_property
     def arguments(self) -> tuple[Argument, ...]:
         shape = self._shape
         given = (
@@ -82,7 +85,7 @@ class TreeLevel(Trainer):
             Argument("smaller_child", (shape.trees, self._summed), "|u1", bounds=SHARE),
         )
 
-    @property
+    @cached_property
     def fields(self) -> tuple[Field, ...]:
         size = (self._shape.trees, self._summed, sum(self._shape.bins))
         where = "in each bin of each feature"
@@ -103,6 +106,14 @@ class TreeLevel(Trainer):
         meaning = "the totals of their gradients and curvatures in each interval of time"
         by_shift = Field("by_shift", (2, self._shape.shifts), Kind.STATISTIC, None, meaning)
         return (*self._weighting.fields, by_shift) if self._shape.shifts else self._weighting.fields
+
+    @cached_property
+    def _beside_the_trees(self) -> list[str]:
+        """The query's arrays on which a record's derivatives depend, apart from the trees."""
+        problem = self.problem
+        others = (*self._weighting.arguments, *weight_arguments(problem))
+        names = [each.name for each in (*others, *Model.extra_arguments(problem))]
+        return [*names, SHIFTS] if self._shape.shifts else names
 
     def when(self, sums: int) -> str:
         return self.candidate.heading(f"For level {self._level + 1} of each of {sums} trees")
@@ -127,24 +138,19 @@ class TreeLevel(Trainer):
         scorer = data.tree_scorer
         merged = self._merged(query.arrays)
         scorer.place_missing(merged.rarely_missing if merged else [])
-        key = (query.round, *(query.arrays[a.name].tobytes() for a in self._weighting.arguments))
-        losses, gradients, curvatures, *by_shift = scorer.remembered(
+        key = (query.round, *(query.arrays[name].tobytes() for name in self._beside_the_trees))
+        losses, derivatives, *by_shift = scorer.remembered(
             query.model, key, lambda: self._derivatives(data, query)
         )
-        sums = {name: np.zeros(self.fields[0].shape) for name in _TOTALS}
-        for tree in range(self._shape.trees):
-            rows, slots = self._summed_rows(data, query, tree)
-            values = (gradients[tree][rows], curvatures[tree][rows], None)
-            for bins, span in zip(scorer.binned, self._shape.spans, strict=True):
-                width = span.stop - span.start
-                places = slots * width + bins[rows]
-                for name, each in zip(_TOTALS, values, strict=True):
-                    totals = np.bincount(places, each, self._summed * width)
-                    sums[name][tree, :, span] = totals.reshape(self._summed, width)
+        size = self.fields[0].shape
+        sums = {n: np.empty(size, np.int64 if n == "count" else np.float64) for n in _TOTALS}
+        for tree, of_the_tree in enumerate(derivatives):
+            totals = self._totals(scorer, query, tree, of_the_tree)
+            for name, each in zip(_TOTALS, totals, strict=True):
+                sums[name][tree] = each
         if merged:
             for name in _TOTALS:
                 merged.fold(sums[name])
-        sums["count"] = sums["count"].astype(np.int64)
         if self._level:
             return sums
         own = RecordWeights.of(train, query)
@@ -154,33 +160,34 @@ class TreeLevel(Trainer):
         return {**sums, **self._weighting.statistics(query, losses, own)}
 
     def _derivatives(self, data: SiteData, query: Query) -> tuple[Array, ...]:
-        """Each record's loss, and its weighted gradient and curvature for each tree.
+        """Each record's loss, and for each tree its weighted gradient + i * curvature.
 
-        If the outcome has shifts, the totals of those two for each shift follow.
+        If the outcome has shifts, the totals of the gradients and curvatures for each shift follow.
         """
         train = data.train
-        assessment = data.tree_scorer.assess(query.model, train.labels)
-        losses = assessment.losses()
+        losses, gradients, curvatures = data.tree_scorer.derivatives(query.model, train.labels)
         own = RecordWeights.of(train, query)
         weights = self._weighting.record_weights(query, train.groups, losses, own)
-        grown = slice(-(self._shape.shifts or self._shape.trees), None)
-        gradients = assessment.first_derivatives()[grown] * weights
-        # The Brier loss is not convex, and a negative curvature would step uphill.
-        curvatures = np.abs(assessment.second_derivatives()[grown]) * weights
+        paired = np.empty(gradients.shape, np.complex128)
+        np.multiply(gradients, weights, out=paired.real)
+        np.multiply(curvatures, weights, out=paired.imag)
         if not self._shape.shifts:
-            return losses, gradients, curvatures
-        by_record = (each.sum(axis=0, keepdims=True) for each in (gradients, curvatures))
-        return losses, *by_record, gradients.sum(axis=1), curvatures.sum(axis=1)
+            return losses, paired
+        by_record = paired.sum(axis=0, keepdims=True)
+        return losses, by_record, paired.real.sum(axis=1), paired.imag.sum(axis=1)
 
-    def _summed_rows(self, data: SiteData, query: Query, tree: int) -> tuple[Array | slice, Array]:
-        """The rows in the nodes that are summed, and each one's place among those nodes."""
+    def _totals(self, scorer: TreeScorer, query: Query, tree: int, derivatives: Array) -> Totals:
+        """One tree's histograms at the nodes that are summed.
+
+        The query says which child is smaller, by the counts of all sites and not by this site's.
+        """
         if not self._level:
-            return slice(None), np.zeros(1, np.intp)
+            return scorer.histograms.of_root(derivatives)
         splits = (query.arrays[name][tree] for name in ("new_features", "new_goes_left"))
-        places = data.tree_scorer.places(tree, *splits)
+        places = scorer.places(tree, *splits)
         is_summed = (query.arrays["smaller_child"][tree, :, None] == np.arange(2)).reshape(-1)
         rows = np.flatnonzero(is_summed.take(places))
-        return rows, places[rows] >> 1
+        return scorer.histograms.of_nodes(derivatives, rows, places.take(rows) >> 1, self._summed)
 
     def begin(self, artifacts: Artifacts) -> Artifacts:
         if self.candidate.has_begun(artifacts):

@@ -4,6 +4,7 @@ A histogram's first axis holds the totals of gradient, curvature and count. A si
 G and H is worth G^2 / (H + l2), and a split gains what its sides are worth beyond the whole node.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,17 +39,18 @@ def best_splits(histograms: Array, shape: ForestShape, l2: float, min_leaf: int)
     left = whole.copy()
     for feature, span in enumerate(shape.spans):
         own = histograms[..., span]
-        for order in _orders(own, whole, is_number=feature < shape.features.numbers):
-            lefts = np.take_along_axis(own, order[None], axis=-1).cumsum(axis=-1)
+        for order, ordered in _orders(own, whole, is_number=feature < shape.features.numbers):
+            lefts = ordered.cumsum(axis=-1)
             found = _gains(lefts, whole[..., None], l2, min_leaf)
-            cuts = found.argmax(axis=-1)
-            for node in np.flatnonzero(found.max(axis=-1) > gains + _LEAST_GAIN):
-                cut = cuts[node]
-                features[node] = feature
-                gains[node] = found[node, cut]
-                left[:, node] = lefts[:, node, cut]
-                goes_left[node] = False
-                goes_left[node, order[node, : cut + 1]] = True
+            better = np.flatnonzero(found.max(axis=-1) > gains + _LEAST_GAIN)
+            if not better.size:
+                continue
+            cuts = found[better].argmax(axis=-1)
+            features[better] = feature
+            gains[better] = found[better, cuts]
+            left[:, better] = lefts[:, better, cuts]
+            goes_left[better] = False
+            goes_left[better[:, None], order[better]] = np.arange(own.shape[-1]) <= cuts[:, None]
     right = whole - left
     for node in np.flatnonzero(gains):
         unseen = histograms[2, node, shape.spans[features[node]]] == 0
@@ -64,14 +66,22 @@ def newton_step(totals: Array, l2: float) -> Array:
     return step
 
 
-def _orders(own: Array, whole: Array, *, is_number: bool) -> list[Array]:
-    """Orders of one feature's bins, for each node. A split sends the first few of them left."""
-    if not is_number:
-        average = whole[0] / np.maximum(whole[1], _LEAST_GAIN)
-        ranks = (own[0] + _PRIOR_CURVATURE * average[:, None]) / (own[1] + _PRIOR_CURVATURE)
-        return [ranks.argsort(axis=-1, kind="stable")]
-    rising = np.broadcast_to(np.arange(own.shape[-1]), own.shape[1:])
-    return [rising, np.roll(rising, 1, axis=-1)] if own[2, :, -1].any() else [rising]
+def _orders(own: Array, whole: Array, *, is_number: bool) -> Iterator[tuple[Array, Array]]:
+    """Orders of one feature's bins for each node, with the histograms in that order.
+
+    A split sends the first few bins of an order left.
+    """
+    nodes, bins = own.shape[1:]
+    if is_number:
+        rising = np.broadcast_to(np.arange(bins), (nodes, bins))
+        yield rising, own
+        if own[2, :, -1].any():  # missing cells may go left too
+            yield np.roll(rising, 1, axis=-1), np.roll(own, 1, axis=-1)
+        return
+    average = whole[0] / np.maximum(whole[1], _LEAST_GAIN)
+    ranks = (own[0] + _PRIOR_CURVATURE * average[:, None]) / (own[1] + _PRIOR_CURVATURE)
+    order = ranks.argsort(axis=-1, kind="stable")
+    yield order, own.reshape(3, -1).take(order + bins * np.arange(nodes)[:, None], axis=1)
 
 
 def _gains(lefts: Array, whole: Array, l2: float, min_leaf: int) -> Array:
