@@ -11,19 +11,18 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 import tomllib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import trees
 from sklearn.metrics import roc_auc_score
 
 import fairsum
 
 ADULT = tomllib.loads((Path(__file__).parents[1] / "tests/plans/adult-fedminmax.toml").read_text())
-ACS_PLAN = Path(__file__).with_name("acs-income-trees.toml")
 
 FAIR = {"name": "fedminmax", "groups": ["sex", "income"]}
 TREES = {"model": {"kind": "trees"}, "validation": {"share": 0.2}}
@@ -99,41 +98,20 @@ def small(data: Path) -> None:
 
 
 def acs(data: Path) -> None:
-    """Four fifths of the rows train, split by state, beside LightGBM on the same rows."""
-    import lightgbm
-
-    rows = pd.read_csv(data / "acs-income/acs-income.csv.gz")
-    test = rows.sample(frac=0.2, random_state=0)
-    train = rows.drop(test.index)
+    """The whole command on four fifths of the rows, split by state, beside LightGBM."""
+    train, test = trees.train_and_test(data / "acs-income/acs-income.csv.gz")
     with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch, name) for name in ("train.csv", "test.csv", "run")]
-        train.to_csv(files[0], index=False)
-        test.to_csv(files[1], index=False)
-        options = [
-            "--data",
-            files[0],
-            "--test",
-            files[1],
-            "--split",
-            "column:state",
-            "--out",
-            files[2],
-        ]
-        subprocess.run(
-            [sys.executable, "-m", "fairsum", "simulate", ACS_PLAN, *options], check=True
-        )
-        ours = roc_auc_score(test["PINCP"], fairsum.load_run(files[2]).predict_proba(test)[1])
+        train.to_csv(Path(scratch, "train.csv"), index=False)
+        test.to_csv(Path(scratch, "test.csv"), index=False)
+        command = [sys.executable, "-m", "fairsum", "simulate", trees.PLAN.resolve()]
+        files = ["--data", "train.csv", "--test", "test.csv", "--out", "run"]
+        subprocess.run([*command, *files, "--split", "column:state"], check=True, cwd=scratch)
+        scores = fairsum.load_run(Path(scratch, "run")).predict_proba(test)[1]
+    ours = roc_auc_score(test[trees.LABEL], scores)
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(f"Fairsum: AUC {ours:.4f}; {used.ru_utime:.0f} s; {used.ru_maxrss / 2**20:.2f} GB")
-    features = tomllib.loads(ACS_PLAN.read_text())["data"]["features"]
-    codes = [name for name, each in features.items() if "values" in each]
-    started = time.process_time()
-    table = lightgbm.Dataset(train[list(features)], train["PINCP"], categorical_feature=codes)
-    settings = {"objective": "binary", "max_depth": 6, "num_leaves": 64, "learning_rate": 0.2}
-    peer = lightgbm.train(settings | {"num_threads": 1, "verbose": -1}, table, 100)
-    seconds = time.process_time() - started
-    theirs = roc_auc_score(test["PINCP"], peer.predict(test[list(features)]))
-    print(f"LightGBM: AUC {theirs:.4f}; {seconds:.0f} s")
+    peer = trees.pooled(tomllib.loads(trees.PLAN.read_text()), train, test)
+    print(f"LightGBM: AUC {peer.auc:.4f}; {peer.cpu_seconds:.0f} s")
 
 
 def main() -> None:
