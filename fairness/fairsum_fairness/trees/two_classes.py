@@ -1,7 +1,7 @@
 """The cross-entropy of two classes, from the one logit that a forest learns for them.
 
-It gives the same numbers as `Classes.assess`, which takes four times as long because it works on a
-logit for each class. Training needs them for every record in every round.
+It gives the same numbers as `Classes.assess`, which is slower because it works on a logit for each
+class. Training needs them for every record in every round.
 """
 
 import numpy as np
