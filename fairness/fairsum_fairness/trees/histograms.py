@@ -2,11 +2,10 @@
 
 Two things save passes over the records. A gradient and a curvature are added together, as the two
 parts of a complex number. And features with few bins form a *bundle*, which has a *joint bin* for
-each combination of their bins. One pass fills the joint bins, and each feature's histogram is a sum
-of those. The bundles follow from the site's own rows, and change a total only by its rounding.
+each combination of their bins that occurs. One pass fills the joint bins, and each feature's
+histogram is a sum of those. Bundles stay at the site, and change a total only by its rounding.
 """
 
-import math
 from functools import cached_property
 
 import numpy as np
@@ -26,8 +25,7 @@ class Histograms:
     def __init__(self, shape: ForestShape, binned: Array) -> None:
         from scipy.sparse import csr_array  # slow to import, and only training needs it
 
-        held = [np.flatnonzero(np.bincount(bins)) for bins in binned]
-        sizes = [len(each) for each in held]
+        sizes = [int(np.count_nonzero(np.bincount(bins))) for bins in binned]
         # Every node has all the joint bins to add up, which must cost less than the passes saved.
         most = min(binned.shape[1] >> shape.depth, _MOST_JOINT_BINS)
         self._joint_bins: list[Array] = []  # for each bundle: the joint bin of each record
@@ -35,18 +33,19 @@ class Histograms:
         targets = []
         start = 0
         for bundle in bundles(sizes, most):
-            own = np.arange(math.prod(sizes[feature] for feature in bundle))
-            end = start + len(own)
-            joint = np.full(binned.shape[1], start)
-            stride = 1  # a joint bin is a number with one digit for each feature
+            joint = np.zeros(binned.shape[1], np.intp)
             for feature in bundle:
-                digits = np.searchsorted(held[feature], np.arange(shape.bins[feature]))
-                joint += (stride * digits).take(binned[feature])
-                bins = held[feature][own // stride % sizes[feature]]
-                sources.append(start + own)
+                joint *= sizes[feature]
+                joint += _ranks(binned[feature])
+            joint = _ranks(joint)  # most combinations of rare bins have no record
+            example = np.zeros(joint.max(initial=-1) + 1, np.intp)  # a record in each joint bin
+            example[joint] = np.arange(len(joint))
+            end = start + len(example)
+            for feature in bundle:
+                sources.append(np.arange(start, end))
+                bins = binned[feature, example].astype(np.intp)
                 targets.append(shape.spans[feature].start + bins)
-                stride *= sizes[feature]
-            self._joint_bins.append(joint.astype(np.min_scalar_type(end)))
+            self._joint_bins.append((start + joint).astype(np.min_scalar_type(end)))
             start = end
         self._width = start
         entries = (np.concatenate(targets), np.concatenate(sources))
@@ -88,6 +87,12 @@ class Histograms:
         paired = self._to_bins @ totals.view(np.float64).reshape(self._width, 2 * nodes)
         counted = self._to_bins @ counts.reshape(self._width, nodes)
         return paired[:, 0::2].T, paired[:, 1::2].T, counted.T
+
+
+def _ranks(values: Array) -> Array:
+    """For each of these small whole numbers, how many distinct ones among them are lower."""
+    ranks: Array = (np.cumsum(np.bincount(values) > 0) - 1).take(values)
+    return ranks
 
 
 def bundles(sizes: list[int], most: int) -> list[list[int]]:
