@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -49,7 +50,7 @@ class Bounds:
 
     def hold_for(self, values: Array) -> bool:
         """Whether all of `values` are finite and within the bounds, allowing for rounding."""
-        if not values.size:
+        if not values.size or (values.dtype == np.uint8 and self.low <= 0 and self.high >= 255):
             return True
         least = float(values.min())  # both are NaN if any value is
         most = float(values.max())

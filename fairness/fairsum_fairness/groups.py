@@ -13,9 +13,7 @@ def by_group(problem: Problem, groups: Array, values: Array | None = None) -> Ar
     if groups.ndim > 1:  # each record's shares
         totals: Array = groups.sum(axis=0) if values is None else values @ groups
         return totals
-    known = groups != NO_GROUP
-    weights = None if values is None else values[known]
-    return np.bincount(groups[known], weights, minlength=problem.groups)
+    return with_no_group_first(problem, groups, values)[1:]
 
 
 def with_no_group_first(problem: Problem, groups: Array, values: Array | None = None) -> Array:

@@ -9,9 +9,11 @@ from fairsum_fairness.phases.holders import HolderCount
 from fairsum_federation.audit.records import Interruption
 from fairsum_federation.audit.verifier import verify_log
 from fairsum_federation.wire.generated import wire_pb2 as pb
+from fairsum_federation.wire.queries import ArrayHashes
 from fairsum_participant.protocol.machine import Site
 from fairsum_participant.protocol.store import MemoryStore
 from fairsum_secagg.errors import ProtocolError
+from fairsum_secagg.framing import sha256
 from tests.support import study
 from tests.support.federation import Federation, altering, array, change_model, recording
 
@@ -297,3 +299,21 @@ def test_a_wrong_co_signature_is_turned_away(tmp_path):
     (delivery,) = federation.coordinator.receive(0, wrong)
     assert delivery.closes
     assert "site-0" in federation.coordinator.waiting_for()
+
+
+@given(
+    st.lists(
+        st.dictionaries(
+            st.sampled_from(["parameters", "model.edges", "model.gains"]),
+            st.sampled_from([b"", b"a", b"ab", b"ac", b"abc"]),
+        )
+    )
+)
+def test_a_remembered_hash_is_that_of_the_array_in_this_query(queries):
+    known = ArrayHashes()
+    for arrays in queries:
+        buffers = {name: bytearray(data) for name, data in arrays.items()}
+        found = known.of({name: memoryview(each) for name, each in buffers.items()})
+        assert found == {name: sha256(data) for name, data in arrays.items()}
+        for each in buffers.values():
+            each[:] = b"abc"[: len(each)]  # a message's buffer is used again

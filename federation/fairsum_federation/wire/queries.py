@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from fairsum_fairness.fields import Argument, Array, Arrays
+from fairsum_fairness.problem import EXTRA
 from fairsum_federation.wire import bulk, codec
 from fairsum_federation.wire.generated import wire_pb2 as pb
 from fairsum_secagg.errors import ProtocolError
@@ -51,7 +52,34 @@ def encode_query(step: int, arguments: Sequence[Argument], arrays: Arrays) -> li
     return pieces
 
 
-def read_query(query: Buffer) -> ReceivedQuery:
+class ArrayHashes:
+    """Hashes the arrays of one query after another, and remembers those that it saw last.
+
+    Comparing bytes is far quicker than hashing them, and a forest is the same at each level of a
+    tree.
+    """
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[bytes, bytes]] = {}  # each array's bytes and their hash
+
+    def of(self, arrays: dict[str, Buffer]) -> dict[str, bytes]:
+        """The SHA-256 of each array."""
+        last = self._last
+        self._last = {}
+        hashes = {}
+        for name, data in arrays.items():
+            seen = last.get(name)
+            if seen and len(seen[0]) == len(data) and seen[0].startswith(data):
+                hashes[name] = seen[1]
+                self._last[name] = seen
+            else:
+                hashes[name] = sha256(data)
+                if name.startswith(EXTRA):  # the others change with every query, or are small
+                    self._last[name] = bytes(data), hashes[name]
+        return hashes
+
+
+def read_query(query: Buffer, known: ArrayHashes | None = None) -> ReceivedQuery:
     """Parse a query and hash its arrays, without copying them."""
     messages, rest = bulk.take(query, pb.Query.ARRAYS_FIELD_NUMBER)
     arrays = {}
@@ -60,7 +88,7 @@ def read_query(query: Buffer) -> ReceivedQuery:
         arrays[codec.parse(pb.Array, named).name] = data
     if len(arrays) < len(messages):
         raise ProtocolError("a query has two arrays of one name")
-    hashes = {name: sha256(data) for name, data in arrays.items()}
+    hashes = known.of(arrays) if known else {name: sha256(data) for name, data in arrays.items()}
     return ReceivedQuery(codec.parse(pb.Query, rest).step, arrays, hashes)
 
 

@@ -26,7 +26,7 @@ from fairsum_federation.errors import RunError, VerificationError
 from fairsum_federation.observer import Observer
 from fairsum_federation.wire import codec
 from fairsum_federation.wire.generated import wire_pb2 as pb
-from fairsum_federation.wire.queries import read_query
+from fairsum_federation.wire.queries import ArrayHashes, read_query
 from fairsum_participant.protocol.log_copy import LogCopy
 from fairsum_participant.protocol.query_guard import QueryGuard
 from fairsum_participant.protocol.store import SiteStore
@@ -76,6 +76,7 @@ class Site:
         self._handshake: Handshake | None = None
         self._masker: Masker | None = None
         self._sent: _Sent | None = None
+        self._hashes = ArrayHashes()
         answering = ANSWERING[type(proposal.program.summing)]
         self._answering = answering(proposal, key, self._guard, self._copy)
         self._self_checks = SelfCheckNotices(proposal, data, observer)
@@ -168,7 +169,7 @@ class Site:
         masker = self._masker
         if masker is None or broadcast.epoch != masker.epoch:
             raise ProtocolError("a query came outside the epoch that this site agreed to")
-        received = read_query(query)
+        received = read_query(query, self._hashes)
         broadcast_digest = codec.broadcast_digest(broadcast, received.digest)
         if self._sent and self._sent.broadcast_digest == broadcast_digest:
             return self._sent.reply  # after a reconnect: the same bytes, never a second vector
