@@ -55,7 +55,8 @@ def stroke(data: Path) -> None:
         ("poisson", {"range": [0, 2000]}, sm.families.Poisson(), "poisson"),
     ):
         column = "DIED" if name == "logistic" else "TD"
-        theirs = sm.GLM(rows[column], sm.add_constant(inputs), family).fit()
+        errors = "HC0" if name == "poisson" else "nonrobust"  # days vary far more than counts do
+        theirs = sm.GLM(rows[column], sm.add_constant(inputs), family).fit(cov_type=errors)
         tables = {"data": plan["data"] | {"label": {column: label}}}
         run = fitted(plan | tables | {"method": {"name": "glm", "loss": loss}})
         _gaps(name, run, theirs.params.to_numpy(), theirs.bse.to_numpy())
