@@ -29,6 +29,7 @@ from fairsum_federation.plan.columns import (
 from fairsum_participant.data import numerals, oddities
 from fairsum_participant.data.numerals import Mark
 from fairsum_participant.data.oddities import ReadColumn, quoted
+from fairsum_participant.data.packed_cells import cells_at
 from fairsum_participant.data.quantities import Quantities
 from fairsum_participant.data.table import FAULTS_SHOWN, Column, StoredBytes, Table, faults_error
 
@@ -57,14 +58,25 @@ class CellReader:
         self._faults: dict[tuple[int, str], str] = {}
         self.notes: list[str] = [*table.notes]
 
+    def model_input(self, name: str, feature: Feature) -> Array:
+        """Return a feature's scaled number or its category's position, as float32 or NaN."""
+        if feature.range:
+            values = feature.scaled(self._feature(name, feature).values)
+        else:
+            values = self._categories(name, feature).values
+        return self._by_row(name, values.astype(np.float32))
+
     def feature(self, name: str, feature: Feature) -> Array:
         """Return a numeric feature as floats, with NaN where it is missing."""
+        return self._by_row(name, self._feature(name, feature).values)
+
+    def _feature(self, name: str, feature: Feature) -> ReadColumn:
         read = self._numbers(name, feature)
         self.notes += oddities.outside(read, feature, "The nearest end is used.")
         self.notes += oddities.crowded(read, feature)
         self.notes += oddities.mostly_missing(read)
         self.notes += oddities.constant(read)
-        return self._by_row(name, read.values)
+        return read
 
     def score(self, score: Score) -> Array:
         """Return a score as floats, with NaN where it is missing. It must lie within its range."""
@@ -110,10 +122,15 @@ class CellReader:
         read = self._numbers(name, attribute)
         self.notes += oddities.outside(read, attribute, "Their group is unknown.")
         self.notes += oddities.crowded(read, attribute)
-        return self._positions(replace(read, values=attribute.bands(read.values)), attribute)
+        read = replace(read, values=attribute.bands(read.values))
+        self._note_lack_of_variety(read, attribute)
+        return self._positions(read)
 
     def codes(self, name: str, categories: Categories) -> Array:
         """Return the position of each row's category in the plan, or `MISSING` if it has none."""
+        return self._positions(self._categories(name, categories))
+
+    def _categories(self, name: str, categories: Categories) -> ReadColumn:
         known = categories.codes
         last = len(categories.names) - 1
 
@@ -140,7 +157,8 @@ class CellReader:
                 cell = read.cells[place]
                 chosen[place] = cell.strip().isalnum() and oddities.shape_of(cell) in shapes
             self.notes += oddities.taken_as_missing(read, chosen)
-        return self._positions(read, categories)
+        self._note_lack_of_variety(read, categories)
+        return read
 
     def ids(self, name: str) -> Column:
         """Return the column of person ids. A row without an id is a fault."""
@@ -216,14 +234,16 @@ class CellReader:
             chosen[place] = _as_whole(spelling_key(read.cells[place])) in shared
         return chosen
 
-    def _positions(self, read: ReadColumn, categories: Categories) -> Array:
+    def _note_lack_of_variety(self, read: ReadColumn, categories: Categories) -> None:
         if not isinstance(categories, Label):  # rows without one get a notice of their own
             self.notes += oddities.mostly_missing(read)
         self.notes += oddities.constant(read, categories.names)
+
+    def _positions(self, read: ReadColumn) -> Array:
         return self._by_row(read.name, np.nan_to_num(read.values, nan=MISSING).astype(np.int64))
 
     def _by_row(self, name: str, values: Array) -> Array:
-        by_row: Array = values[self._table.columns[name].positions]
+        by_row: Array = values.take(self._table.columns[name].positions)
         return by_row
 
     def _is_missing_id(self, cell: str) -> bool:
@@ -257,8 +277,8 @@ class CellReader:
         values = np.full(len(column.cells), math.nan) if known is None else known
         firsts = None
         key_of = use.key
-        for position in np.flatnonzero(np.isnan(values)).tolist():
-            cell = column.cells[position]
+        unknown = np.flatnonzero(np.isnan(values))
+        for position, cell in zip(unknown.tolist(), cells_at(column.cells, unknown), strict=True):
             if (key := key_of(cell)) in missing or _as_whole(key) in missing:
                 continue
             try:

@@ -28,6 +28,10 @@ from fairsum_participant.data.people import Ids, one_row_each
 from fairsum_participant.data.table import Source, Table, Wanted, faults_error
 from fairsum_participant.data.units import row_units
 
+# Inputs are made for a few rows at a time, which stay in the CPU's cache from feature to feature.
+_INPUTS_AT_ONCE = 2**20
+_FEWEST_ROWS_AT_ONCE = 2**10
+
 
 @dataclass(frozen=True)
 class Encoded:
@@ -333,14 +337,15 @@ def _array_inputs(table: Table, notes: list[str], name: str, low: float, high: f
 def _inputs(reader: CellReader, data: Columns, table: Table, problem: Problem) -> Array:
     for name in data.array_shapes:
         return _array_inputs(table, reader.notes, name, *data.features[name].range or ())
-    codes = np.empty((len(table), len(data.features)), np.float32)
+    codes = np.empty((len(table), len(data.features)), np.float32, order="F")
     if not data.features:  # a description of a label alone
         return codes
     blocks = problem.table.blocks("one-hot")
     for block, (name, feature) in zip(blocks, data.features.items(), strict=True):
-        if feature.range:
-            codes[:, block.code] = feature.scaled(reader.feature(name, feature))
-        else:
-            found = reader.codes(name, feature)
-            codes[:, block.code] = np.where(found == MISSING, np.nan, found)
-    return problem.table.expanded(codes, problem.encoding)
+        codes[:, block.code] = reader.model_input(name, feature)
+    inputs = np.empty((len(table), problem.table.inputs(problem.encoding)), np.float32)
+    step = max(_INPUTS_AT_ONCE // inputs.shape[1], _FEWEST_ROWS_AT_ONCE)
+    for start in range(0, len(table), step):
+        rows = slice(start, start + step)
+        inputs[rows] = problem.table.expanded(codes[rows], problem.encoding)
+    return inputs

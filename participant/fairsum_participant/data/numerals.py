@@ -5,6 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from fairsum_fairness.fields import Array
+from fairsum_participant.data.packed_cells import PackedCells, matching, pack, to_arrow, to_numpy
 from fairsum_participant.data.table import StoredNumber
 
 Mark = Literal[".", ","]
@@ -28,10 +32,10 @@ _PLAIN = {
     mark: str.maketrans({**dict.fromkeys(other + _SPACING), mark: ".", "\u2212": "-"})
     for mark, other in (MARKS, MARKS[::-1])
 }
-_BARE: dict[Mark | None, re.Pattern[str]] = {
-    ".": re.compile(r"-?[0-9]{1,99}(?:\.[0-9]+)?"),
-    ",": re.compile(r"-?[0-9]{1,99}(?:,[0-9]+)?"),
-    None: re.compile(r"-?[0-9]{1,99}"),
+_BARE: dict[Mark | None, str] = {
+    ".": r"^-?[0-9]{1,99}(?:\.[0-9]+)?$",
+    ",": r"^-?[0-9]{1,99}(?:,[0-9]+)?$",
+    None: r"^-?[0-9]{1,99}$",
 }
 
 _UNIT = (
@@ -77,12 +81,18 @@ def read(cell: str, mark: Mark) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def read_bare(cells: Sequence[str], mark: Mark | None) -> list[float]:
+def read_bare(cells: Sequence[str], mark: Mark | None) -> Array:
     """Quickly read the cells that are only digits, a minus and `mark`. The others give NaN."""
-    is_bare = _BARE[mark].fullmatch
+    from pyarrow import compute
+
+    array = pack(cells)
+    places = matching(array, _BARE[mark])
+    bare = array if len(places) == len(array) else array.take(to_arrow(places))
     if mark == ",":
-        return [float(cell.replace(",", ".")) if is_bare(cell) else math.nan for cell in cells]
-    return [float(cell) if is_bare(cell) else math.nan for cell in cells]
+        bare = compute.replace_substring(bare, ",", ".")
+    numbers = np.full(len(array), math.nan)
+    numbers[places] = to_numpy(bare.cast("float64"))
+    return numbers
 
 
 def unit_of(cell: str) -> str:
@@ -101,13 +111,19 @@ def is_ambiguous(cell: str) -> bool:
     return point is not None and comma is not None and point != comma
 
 
+def with_a_mark(cells: Iterable[str]) -> Iterable[str]:
+    """The cells whose number may depend on the decimal mark."""
+    if isinstance(cells, PackedCells):
+        return () if cells.are_numbers else cells.containing("[.,]")
+    return (cell for cell in cells if "." in cell or "," in cell)
+
+
 def mark_of(cells: Iterable[str]) -> Mark | None:
     """The decimal mark of the first cell that can be read in only one way."""
-    for cell in cells:
-        if "." in cell or "," in cell:
-            possible = [mark for mark in MARKS if read(cell, mark) is not None]
-            if len(possible) == 1:
-                return possible[0]
+    for cell in with_a_mark(cells):
+        possible = [mark for mark in MARKS if read(cell, mark) is not None]
+        if len(possible) == 1:
+            return possible[0]
     return None
 
 

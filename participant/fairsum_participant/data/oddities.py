@@ -43,8 +43,11 @@ class ReadColumn:
     def tally(self) -> tuple[Array, Array]:
         """The distinct values that are not missing, in rising order, and the rows of each."""
         given = ~np.isnan(self.values) & (self.counts > 0)
-        values, places = np.unique(self.values[given], return_inverse=True)
-        return values, np.bincount(places, self.counts[given], len(values)).astype(np.int64)
+        values = self.values[given]
+        order = np.argsort(values)
+        values = values[order]
+        firsts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
+        return values[firsts], np.add.reduceat(self.counts[given][order], firsts)
 
     def share(self, chosen: Array) -> str:
         """Words such as "3 of 200 rows", for the chosen cells."""

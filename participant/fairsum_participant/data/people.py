@@ -15,7 +15,7 @@ from fairsum_fairness.fields import Array
 from fairsum_fairness.problem import Rows
 from fairsum_federation.plan.columns import spelling_key
 from fairsum_participant.data.table import Column, StoredBytes
-from fairsum_secagg.framing import digest, digests
+from fairsum_secagg.framing import digester, digests
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,23 @@ class Ids:
 
         If `exact` is false, ids that look alike are one person, as they were in Fairsum 0.1.
         """
+        of_person = digester("person")
 
-        def hashes(keys: list[str] | list[bytes]) -> Array:
-            return np.array([digest("person", key) for key in keys], "S32")[column.positions]
+        def by_row(hashes: list[bytes]) -> Array:
+            return np.array(hashes, "S32")[column.positions]
 
         if not exact:
-            merged = hashes([spelling_key(_as_text(cell)) for cell in column.cells])
+            keys = (spelling_key(_as_text(cell)).encode() for cell in column.cells)
+            merged = by_row(list(map(of_person, keys)))
             return cls(merged, merged)
-        written = hashes([_as_written(cell) for cell in column.cells])
-        return cls(written, hashes([spelling_key(cell) for cell in column.cells]))
+        as_written = []
+        loosely = []
+        for cell in column.cells:
+            written = _as_written(cell)
+            key = spelling_key(cell).encode()
+            as_written.append(of_person(written))
+            loosely.append(as_written[-1] if key == written else of_person(key))
+        return cls(by_row(as_written), by_row(loosely))
 
     def take(self, chosen: Array) -> "Ids":
         """Return the ids of the chosen rows."""
@@ -64,10 +72,15 @@ def _as_text(cell: str) -> str:
     return cell.raw.decode(errors="replace") if isinstance(cell, StoredBytes) else cell
 
 
+def record_arrays(rows: Rows) -> list[Array]:
+    """All that the rows hold but their training groups, which follow from the rest."""
+    inputs, labels, _groups, *others = rows.arrays
+    return [inputs, labels, *others]
+
+
 def record_digests(rows: Rows) -> Array:
     """Hash each row's inputs, label, attribute values and any weight into 32 bytes."""
-    weights = [] if rows.weights is None else [rows.weights]
-    return digests("record", (), rows.inputs, rows.labels, rows.cells, *weights)
+    return digests("record", (), *record_arrays(rows))
 
 
 def one_row_each(rows: Rows, ids: Ids) -> Array:

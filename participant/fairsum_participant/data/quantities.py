@@ -60,7 +60,7 @@ class Quantities:
         """
         if shown := numerals.mark_of(self._cells) or self._file_mark():
             return shown
-        unclear = list(filter(numerals.is_ambiguous, self._cells))
+        unclear = list(filter(numerals.is_ambiguous, numerals.with_a_mark(self._cells)))
         if not unclear or (self._separator == "," and not any("," in cell for cell in unclear)):
             return "."
         low, high = self._range
@@ -92,7 +92,7 @@ class Quantities:
         """
         if self._column.date:
             return np.full(len(self._cells), math.nan)
-        values = np.array(numerals.read_bare(self._cells, self._mark), np.float64)
+        values = numerals.read_bare(self._cells, self._mark)
         readings = (numerals.read(code, mark) for code in self._missing for mark in numerals.MARKS)
         values[np.isin(values, [each for each in readings if each is not None])] = math.nan
         return values

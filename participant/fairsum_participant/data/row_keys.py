@@ -8,15 +8,14 @@ use. Keys are not secret and never leave the site. `units.keyed_share` adds the 
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from itertools import chain
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from fairsum_fairness.fields import Array
 from fairsum_federation.plan.columns import column_key
 from fairsum_participant.data import numerals
+from fairsum_participant.data.packed_cells import cells_at
 from fairsum_participant.data.table import Column
 from fairsum_secagg.framing import digest, digester, digests
 
@@ -47,13 +46,17 @@ def plain_cell(cell: str) -> str:
     if text[:1] not in _NUMBER_STARTS or len(text) > _LONGEST_NUMBER:
         return _SYNONYMS.get(text, text)
     if (number := _number(text)) is not None:
-        number += 0.0  # turns -0 into 0
-        # Programs differ in the last digits that they write.
-        return f"{number:.15g}" if number.is_integer() else f"{number:.12g}"
+        return _plain_number(number)
     if moment := _DATE_AND_TIME.fullmatch(text):
         date, time, fraction = moment.groups("")
         return f"{date} {time}.{fraction.rstrip('0')}".removesuffix(" 00:00:00.")
     return text
+
+
+def _plain_number(number: float) -> str:
+    number += 0.0  # turns -0 into 0
+    # Programs differ in the last digits that they write.
+    return f"{number:.15g}" if number.is_integer() else f"{number:.12g}"
 
 
 def _number(text: str) -> float | None:
@@ -86,6 +89,22 @@ class _CellHashes(dict[str, bytes]):
     def of(self, cells: Iterable[str]) -> Array:
         return np.frombuffer(b"".join(map(self.__getitem__, cells)), "<u8").reshape(-1, WORDS)
 
+    def of_distinct(self, cells: Sequence[str]) -> Array:
+        """Like `of`. If there are too many cells to remember, their numbers are read together."""
+        if len(cells) <= _MOST_REMEMBERED:
+            return self.of(cells)
+        numbers = numerals.read_bare(cells, ".")
+        hashes = no_keys(len(cells))
+        others = np.flatnonzero(np.isnan(numbers))
+        hashes[others] = self.of(cells_at(cells, others))
+        bare = np.flatnonzero(~np.isnan(numbers))
+        for start in range(0, len(bare), _MOST_REMEMBERED):
+            places = bare[start : start + _MOST_REMEMBERED]
+            texts = map(str.encode, map(_plain_number, numbers[places].tolist()))
+            found = np.frombuffer(b"".join(map(self._digest, texts)), "<u8")
+            hashes[places] = found.reshape(len(places), -1)[:, :WORDS]
+        return hashes
+
 
 def is_named(name: str) -> bool:
     """Whether a column counts towards the keys. One without a name often numbers the rows."""
@@ -114,7 +133,7 @@ class KeyTerms:
 
     def of_column(self, name: str, column: Column) -> Array:
         """What a column adds to the key of each row."""
-        terms: Array = self._hashes.of(column.cells) * _factor(name)
+        terms: Array = self._hashes.of_distinct(column.cells) * _factor(name)
         return terms.take(column.positions, axis=0)
 
     def of_arrays(self, name: str, arrays: Array) -> Array:
@@ -135,12 +154,17 @@ class RowwiseTerms:
 
     def add(self, rows: Sequence[Sequence[str]]) -> None:
         """Take in the next rows. Their cells are not kept."""
-        if not self._places:
-            self._sums += bytes(_BYTES * len(rows))
-            return
-        picked = map(itemgetter(*self._places), rows)
-        hashes = self._hashes.of(chain.from_iterable(picked) if self._places[1:] else picked)
-        sums = np.einsum("rcw,cw->rw", hashes.reshape(len(rows), -1, WORDS), self._factors)
+        cells = (cells[place] for place in self._places for cells in rows)
+        self._add(len(rows), self._hashes.of(cells))
+
+    def add_block(self, rows: int, column_at: Callable[[Sequence[int]], Column]) -> None:
+        """Take in this many rows. `column_at` gives their cells at one place after another."""
+        column = column_at(self._places) if self._places else Column([], np.empty(0, np.int32))
+        self._add(rows, self._hashes.of(column.cells).take(column.positions, axis=0))
+
+    def _add(self, rows: int, hashes: Array) -> None:
+        by_place = hashes.reshape(len(self._places), rows, WORDS)
+        sums = np.einsum("crw,cw->rw", by_place, self._factors.reshape(-1, WORDS))
         self._sums += sums.astype("<u8", copy=False).tobytes()
 
     def sums(self) -> Array:

@@ -14,6 +14,7 @@ from fairsum_participant.data.formats.parquet_folder import read_parquet_folder
 from fairsum_participant.data.formats.statistical import program_of, read_statistical
 from fairsum_participant.data.formats.text import read_text
 from fairsum_participant.data.formats.workbook import read_workbook
+from fairsum_participant.data.packed_cells import any_longer
 from fairsum_participant.data.sources.reading import read_source
 from fairsum_participant.data.table import Source, Table, Wanted, unread_note
 
@@ -62,7 +63,7 @@ def _read_file(file: DataFile, wanted: Wanted) -> Table:
 def _without_long_cells(table: Table, wanted: Wanted) -> Table:
     """Refuse a needed column that has too long a cell, and leave out any other such column."""
     for name, column in table.columns.items():
-        if max(map(len, column.cells), default=0) > limits.LONGEST_CELL:
+        if any_longer(column.cells, limits.LONGEST_CELL):
             if name in wanted.names:
                 raise limits.long_cell(table.source, f"the column {name!r}")
             table = replace(

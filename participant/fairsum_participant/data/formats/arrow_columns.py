@@ -1,10 +1,12 @@
 """Turning a column of any flat Arrow type into cells."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from fairsum_participant.data.packed_cells import PackedCells, matching, pack, to_arrow, to_numpy
 from fairsum_participant.data.table import Column, stored_cell
 
 # Arrow's own errors derive from these. KeyError: a time zone that this machine does not know.
@@ -18,14 +20,7 @@ def column_of(values: Any) -> Column:
     if pyarrow.types.is_null(values.type):
         return Column([""][: len(values)], np.zeros(len(values), np.int32))
     distinct, positions = _distinct(values.combine_chunks())
-    # As numpy's own floats, a float32 keeps the digits that were written.
-    if pyarrow.types.is_floating(distinct.type):
-        cells = distinct.to_numpy(zero_copy_only=False)
-    elif pyarrow.types.is_temporal(distinct.type):
-        cells = map(_moment, distinct)
-    else:
-        cells = distinct.to_pylist()
-    return Column(list(map(stored_cell, cells)), positions.to_numpy())
+    return Column(_cells(distinct), to_numpy(positions))
 
 
 def lenient_column_of(values: Any) -> Column:
@@ -39,6 +34,45 @@ def lenient_column_of(values: Any) -> Column:
         with suppress(*UNCONVERTIBLE):
             cells[row] = stored_cell(value.as_py())
     return Column(cells, np.arange(len(cells)))
+
+
+def _cells(values: Any) -> Sequence[str]:
+    """What `stored_cell` makes of each value. Arrow does that itself for the common types."""
+    from pyarrow import types
+
+    kind = values.type
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_integer(kind):
+        return PackedCells(_texts(values))
+    if types.is_float64(kind) or types.is_float32(kind):
+        return _floats(values)
+    if types.is_floating(kind):
+        return list(map(stored_cell, values.to_numpy(zero_copy_only=False)))
+    plain = map(_moment, values) if types.is_temporal(kind) else values.to_pylist()
+    return list(map(stored_cell, plain))
+
+
+def _texts(values: Any) -> Any:
+    """Each value as Arrow writes it, with an empty cell for a null."""
+    from pyarrow import compute
+
+    texts = values.cast("large_string")
+    texts.validate(full=True)  # that it is UTF-8
+    return compute.coalesce(texts.cast("large_binary"), pack([""])[0])
+
+
+def _floats(values: Any) -> PackedCells:
+    """Arrow writes the same digits as `stored_cell`, but some with an exponent, and NaN as nan."""
+    from pyarrow import compute
+
+    texts = _texts(values)
+    if len(places := matching(texts, "e|nan")):
+        # As numpy's own floats, a float32 keeps the digits that were written.
+        numbers = to_numpy(values.take(to_arrow(places)))
+        mask = np.zeros(len(texts), np.uint8)
+        mask[places] = 1
+        rewritten = pack(map(stored_cell, numbers))
+        texts = compute.replace_with_mask(texts, to_arrow(mask).cast("bool"), rewritten)
+    return PackedCells(texts, are_numbers=True)
 
 
 def _distinct(values: Any) -> tuple[Any, Any]:

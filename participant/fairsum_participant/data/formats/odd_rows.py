@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
+import numpy as np
+
+from fairsum_fairness.fields import Array
 from fairsum_federation.plan.columns import column_key
 from fairsum_participant.data import limits
 from fairsum_participant.data.formats.row_notes import RowNotes
 from fairsum_participant.data.formats.row_shapes import Kind, Kinds, UsualRows
+from fairsum_participant.data.formats.split_lines import SplitLines
+from fairsum_participant.data.packed_cells import distinct
 from fairsum_participant.data.table import FAULTS_SHOWN, Wanted, faults_error
 
 NumberedRow = tuple[int, Sequence[str]]
@@ -67,17 +73,23 @@ class RowScreen:
         self._usual = UsualRows(ordinary, self.width, self._kind)
         ids = sum(bool(re.match(r"#\S", cells[0])) for _, cells in sample if cells)
         self._odd_initials = _ODD_INITIALS - {"#"} if 2 * ids > len(sample) else _ODD_INITIALS
+        self._fewest_filled = min(self.width, 3)  # a footer has fewer than three cells
         self._held: list[NumberedRow] = []  # a footer, unless a record follows
         self._faults: list[str] = []
         self._faulty_rows = 0
         self._left_out = 0
         self._totals_kept = False
 
+    @property
+    def has_rows_waiting(self) -> bool:
+        """Whether earlier rows may be a footer, so that the next row must go to `records`."""
+        return bool(self._held)
+
     def records(self, chunk: list[NumberedRow]) -> list[NumberedRow]:
         """The records among the next rows."""
         length = self._usual.length
         width = self.width
-        most_blanks = length - min(width, 3)  # a footer has fewer than three cells
+        most_blanks = length - self._fewest_filled
         records = []
         for row in chunk:
             cells = row[1]
@@ -86,14 +98,32 @@ class RowScreen:
                 len(cells) == length
                 and cells.count("") <= most_blanks
                 and (length == width or not any(cells[width:]))
-                and (first := (cells[0] or next(filter(None, cells))).lower()) not in self._names
-                and not (first[0] in self._odd_initials and _ODD_START.match(first))
+                and not self._starts_oddly(cells[0] or next(filter(None, cells)))
                 and not self._held
             ):
                 records.append(row)
             else:
                 records += self._screen(*row)
         return records
+
+    def plain_lines(self, lines: SplitLines) -> Array:
+        """A mask of the lines that pass the quick test of `records`, unless rows are waiting."""
+        length = self._usual.length
+        is_plain: Array = lines.is_regular & (lines.lengths == length)
+        chosen = np.flatnonzero(is_plain)
+        first_filled = lines.first_cells[chosen]
+        if not (filled := lines.are_filled()).all():
+            filled = filled[np.repeat(is_plain, lines.lengths)].reshape(-1, length)
+            has_enough = filled.sum(axis=1) >= self._fewest_filled
+            is_plain[chosen] = has_enough & ~filled[:, self.width :].any(axis=1)
+            first_filled += filled.argmax(axis=1)
+        elif length > self.width:
+            is_plain[:] = False
+        doubtful = self._doubtful_initials[lines.initials(first_filled)]
+        starts = distinct(lines.packed(first_filled[doubtful]))
+        is_odd = np.fromiter(map(self._starts_oddly, starts.cells), bool)
+        is_plain[chosen[doubtful][is_odd[starts.positions]]] = False
+        return is_plain
 
     def finish(self) -> list[str]:
         """Call this after the last row, for the notes. Raises if any row was faulty."""
@@ -109,6 +139,19 @@ class RowScreen:
         if self._separator == "," and self._usual.length > len(self._header):
             return [_USUALLY_LONGER, *self._notes.sentences()]
         return self._notes.sentences()
+
+    def _starts_oddly(self, first_filled: str) -> bool:
+        """Whether a row that starts with this cell may be a header, a comment or a total."""
+        first = first_filled.lower()
+        return first in self._names or (
+            first[:1] in self._odd_initials and bool(_ODD_START.match(first))
+        )
+
+    @cached_property
+    def _doubtful_initials(self) -> Array:
+        """For each byte, whether a cell that starts with it in UTF-8 may start oddly."""
+        initials = self._odd_initials.union(name[0] for name in self._names)
+        return np.array([code > 127 or chr(code).lower() in initials for code in range(256)])
 
     def _screen(self, number: int, cells: Sequence[str]) -> Iterator[NumberedRow]:
         limits.check_columns(self._source, len(cells))

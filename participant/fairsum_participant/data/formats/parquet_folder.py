@@ -12,6 +12,7 @@ from fairsum_participant.data import limits
 from fairsum_participant.data.formats.data_file import DataFile
 from fairsum_participant.data.formats.parquet import read_footer, read_parquet
 from fairsum_participant.data.row_keys import KeyTerms
+from fairsum_participant.data.sources.columns import merged
 from fairsum_participant.data.table import Column, Table, Wanted
 
 # Such a table keeps the files of rows that were changed or deleted, and a log of which count.
@@ -61,7 +62,7 @@ def read_parquet_folder(folder: Path, wanted: Wanted) -> Table:
                 f"{len(lacking):,} of its {len(parts):,} files, such as {lacking[0].name}, have no "
                 f"column {name!r}. It is missing in their {sum(p.rows for p in lacking):,} rows."
             )
-        columns[name] = _joined(
+        columns[name] = merged(
             [column or _constant("", part.rows) for part, column in zip(parts, found, strict=True)]
         )
     keys = [table.row_keys for table in tables if table.row_keys is not None]
@@ -143,13 +144,3 @@ def _read_part(part: _Part, wanted: Wanted) -> Table:
 
 def _constant(cell: str, rows: int) -> Column:
     return Column([cell][:rows], np.zeros(rows, np.int32))
-
-
-def _joined(columns: Sequence[Column]) -> Column:
-    """The rows of each column in turn. A stored number stays apart from a text that equals it."""
-    distinct: dict[tuple[type, str], int] = {}
-    positions = []
-    for column in columns:
-        moved = [distinct.setdefault((type(cell), cell), len(distinct)) for cell in column.cells]
-        positions.append(np.array(moved, np.int32)[column.positions])
-    return Column([cell for _, cell in distinct], np.concatenate(positions))

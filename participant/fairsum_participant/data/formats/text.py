@@ -13,6 +13,7 @@ from fairsum_participant.data import limits
 from fairsum_participant.data.formats.data_file import DataFile
 from fairsum_participant.data.formats.row_shapes import Kind, Kinds
 from fairsum_participant.data.formats.tabulation import tabulate
+from fairsum_participant.data.formats.text_blocks import Lines, text_blocks
 from fairsum_participant.data.formats.text_encoding import UTF_8, encoding_advice, encoding_of
 from fairsum_participant.data.formats.text_rows import TextRows
 from fairsum_participant.data.formats.text_size import check_text_size
@@ -48,22 +49,22 @@ def read_text(file: DataFile, wanted: Wanted) -> Table:
 
 def _read(file: DataFile, encoding: str, wanted: Wanted) -> Table:
     with io.TextIOWrapper(file.open(), encoding, newline="") as text:
-        # One character past the limit is enough to refuse a line.
-        lines = iter(partial(text.readline, limits.LONGEST_ROW + 1), "")
+        lines = Lines(text)
         top = _top_lines(lines, file.source)
         if not top:
             raise faults_error(file.source, ["it is empty."])
         start, separator = _find_header(top, wanted)
         kind = Kinds(wanted)
         row_names = _has_row_names(top[start:], separator, kind)
-        remaining = itertools.chain(top[start:], lines)
-        reader = TextRows(remaining, separator, start + 1, file.source, kind, row_names=row_names)
-        rows = iter(reader)
+        rows = TextRows(
+            top[start:], lines, separator, start + 1, file.source, kind, row_names=row_names
+        )
         _, header = next(rows)
         above = [line.split(separator) for line in top[:start] if separator != " "]
-        table = tabulate(above, header, rows, wanted, file.source, separator)
+        in_blocks = partial(text_blocks, lines, rows)
+        table = tabulate(above, header, rows, wanted, file.source, separator, in_blocks)
     advice = [_ROW_NAMES] if row_names else []
-    return replace(table, notes=[*advice, *reader.notes.sentences(), *table.notes], advice=advice)
+    return replace(table, notes=[*advice, *rows.notes.sentences(), *table.notes], advice=advice)
 
 
 def _top_lines(lines: Iterator[str], source: str) -> list[str]:

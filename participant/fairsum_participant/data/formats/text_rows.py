@@ -6,6 +6,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
+
+from fairsum_fairness.fields import Array
 from fairsum_participant.data import limits
 from fairsum_participant.data.formats.odd_rows import NumberedRow
 from fairsum_participant.data.formats.row_notes import RowNotes
@@ -24,14 +27,16 @@ class _LongRowError(Exception):
     """A row has more characters than the limit."""
 
 
-class TextRows:
-    """The numbered rows of some lines, of which the first is the header and has the number `first`.
+class TextRows(Iterator[NumberedRow]):
+    """The numbered rows of the `top` lines and then of the other `lines`.
 
-    With `row_names`, each row starts with a cell that the header has no name for.
+    The first row is the header, and has the number `first`. With `row_names`, each row starts with
+    a cell that the header has no name for.
     """
 
     def __init__(
         self,
+        top: Sequence[str],
         lines: Iterator[str],
         separator: str,
         first: int,
@@ -41,24 +46,39 @@ class TextRows:
         row_names: bool,
     ) -> None:
         self.notes = RowNotes()
+        self.separator = separator
         self._lines = lines
-        self._separator = separator
-        self._first = first
+        self._number = first  # of the next row
         self._source = source
         self._kind = kind
         self._row_names = row_names
         self._width = 0  # the header's, once it is read
         self._row: list[str] = []  # the lines of the row that is being read
-        self._again: deque[str] = deque()  # lines that a stray quotation mark had swallowed
+        self._again = deque(top)  # later, the lines that a stray quotation mark had swallowed
+        self._rows = self._read()
 
-    def __iter__(self) -> Iterator[NumberedRow]:
+    def __next__(self) -> NumberedRow:
+        cells = next(self._rows)
+        self._number += 1
+        return self._number - 1, cells
+
+    @property
+    def has_lines_waiting(self) -> bool:
+        """Whether the next row starts on a line that has been taken from `lines` already."""
+        return bool(self._again)
+
+    def pass_over(self, count: int) -> Array:
+        """Return the numbers of the next rows, whose lines the caller reads itself."""
+        self._number += count
+        return np.arange(self._number - count, self._number)
+
+    def _read(self) -> Iterator[Sequence[str]]:
         csv.field_size_limit(limits.LONGEST_CELL)
-        number = self._first
         row = self._row
         while True:
             reader = csv.reader(
                 self._measured_lines(),
-                delimiter=self._separator,
+                delimiter=self.separator,
                 skipinitialspace=True,
                 strict=True,
             )
@@ -68,21 +88,19 @@ class TextRows:
                     if not self._width:
                         cells = ["", *cells] if self._row_names else cells
                         self._width = len(cells) or 1
-                    elif (len(row) > 1 or len(cells) > self._width) and self._is_misread(number):
+                    elif (len(row) > 1 or len(cells) > self._width) and self._is_misread():
                         break
                     row.clear()
-                    yield number, cells
-                    number += 1
+                    yield cells
                 else:
                     return
             except csv.Error as error:
                 problem = str(error)
             except _LongRowError:
                 if '"' not in row[0] or len(row) == 1:
-                    raise limits.long_row(self._source, f"row {number}") from None
-                problem = f"row {number} has more than {limits.LONGEST_ROW:,} characters"
-            yield number, self._first_line_alone(number, problem)
-            number += 1
+                    raise limits.long_row(self._source, f"row {self._number}") from None
+                problem = f"row {self._number} has more than {limits.LONGEST_ROW:,} characters"
+            yield self._first_line_alone(self._number, problem)
 
     def _measured_lines(self) -> Iterator[str]:
         """Yield the lines, and limit each row's length. A quoted cell can span several lines."""
@@ -95,12 +113,12 @@ class TextRows:
                 raise _LongRowError
             yield line
 
-    def _is_misread(self, number: int) -> bool:
+    def _is_misread(self) -> bool:
         """Whether the quotation marks of a row that parsed mean something other than CSV says."""
         first, *others = self._row
         if '\\"' in first and self._with_escapes(first):
             return True
-        if "".join(others).count(self._separator) < self._width - 1:
+        if "".join(others).count(self.separator) < self._width - 1:
             return False  # a quick test, which settles nearly every true note
         lines = [self._without_quoting(line) for line in others if line.strip()]
         if not any(map(self._is_whole, lines)) or self._width == 1:
@@ -110,7 +128,7 @@ class TextRows:
             return True
         # A note in the first column always ends on a line that has all the other cells.
         if any(map(self._is_whole, [start, *lines[:-1]])):
-            self.notes.add(_MAY_HIDE_ROWS, number)
+            self.notes.add(_MAY_HIDE_ROWS, self._number)
         return False
 
     def _are_alike(self, start: Sequence[str], lines: Sequence[Sequence[str]]) -> bool:
@@ -149,13 +167,13 @@ class TextRows:
     def _with_escapes(self, line: str) -> list[str] | None:
         """The cells of a line in which a backslash escapes a quotation mark, if they fit."""
         with suppress(csv.Error):
-            (cells,) = csv.reader([line], delimiter=self._separator, escapechar="\\", strict=True)
+            (cells,) = csv.reader([line], delimiter=self.separator, escapechar="\\", strict=True)
             if self._is_whole(cells):
                 return cells
         return None
 
     def _without_quoting(self, line: str) -> list[str]:
-        cells = (cell.lstrip(" ") for cell in line.rstrip("\r\n").split(self._separator))
+        cells = (cell.lstrip(" ") for cell in line.rstrip("\r\n").split(self.separator))
         return [each[1:-1] if each[1:] and each[0] == each[-1] == '"' else each for each in cells]
 
     def _is_whole(self, cells: Sequence[str]) -> bool:

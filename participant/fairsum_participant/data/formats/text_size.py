@@ -18,14 +18,17 @@ def check_text_size(file: DataFile, values_per_row: int) -> None:
     with file.open() as stream:
         while block := stream.read(_BLOCK):
             codes = np.frombuffer(block, np.uint8)
-            breaks = np.flatnonzero(codes == ord("\n" if b"\n" in block else "\r"))
-            quotes = np.flatnonzero(codes == ord('"'))
-            # After an odd number of quotation marks, a line break is part of a cell.
-            inside_a_cell = (quotes_before + np.searchsorted(quotes, breaks)) & 1
-            ended_rows = len(breaks) - int(np.count_nonzero(inside_a_cell))
+            is_break = codes == ord("\n" if b"\n" in block else "\r")
+            breaks = int(np.count_nonzero(is_break))
+            ended_rows = breaks
+            if quotes_before & 1 or b'"' in block:
+                quotes = np.flatnonzero(codes == ord('"'))
+                # After an odd number of quotation marks, a line break is part of a cell.
+                before_breaks = quotes_before + np.searchsorted(quotes, np.flatnonzero(is_break))
+                ended_rows -= int(np.count_nonzero(before_breaks & 1))
+                quotes_before += len(quotes)
             rows += ended_rows
-            quotes_before += len(quotes)
-            line_bytes = 0 if len(breaks) else line_bytes + len(block)
+            line_bytes = 0 if breaks else line_bytes + len(block)
             row_bytes = 0 if ended_rows else row_bytes + len(block)
             limits.check_rows(file.source, rows - 1, values_per_row)  # one is the header
             if line_bytes > _LONGEST_ROW:

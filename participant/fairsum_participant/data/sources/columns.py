@@ -1,10 +1,11 @@
 """Building a column whose cells are distinct, from pieces whose cells may repeat."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from fairsum_fairness.fields import Array
+from fairsum_participant.data.packed_cells import PackedCells, merged_packed
 from fairsum_participant.data.table import Column
 
 
@@ -25,7 +26,10 @@ class DistinctCells:
         return Column(cells, np.concatenate([np.empty(0, np.int32), *pieces]))
 
 
-def merged(pieces: Iterable[Column]) -> Column:
+def merged(pieces: Sequence[Column]) -> Column:
     """One column with the rows of all pieces."""
+    packed = [each.cells for each in pieces if isinstance(each.cells, PackedCells)]
+    if len(packed) == len(pieces) and len({cells.are_numbers for cells in packed}) == 1:
+        return merged_packed(pieces, are_numbers=packed[0].are_numbers)
     distinct = DistinctCells()
     return distinct.column([distinct.positions_of(each.cells)[each.positions] for each in pieces])

@@ -46,7 +46,7 @@ def joined(parts: Sequence[Table], source: str) -> JoinedTable:
     columns = {}
     for name in dict.fromkeys(parts[0].columns):
         if all(column_key(name) in each for each in by_key):
-            columns[name] = merged(each[column_key(name)] for each in by_key)
+            columns[name] = merged([each[column_key(name)] for each in by_key])
     if partial := set().union(*by_key) - set(map(column_key, columns)):
         names = ", ".join(map(repr, sorted(partial)))
         notes.append(f"These columns are left out, since not every file has them: {names}.")
