@@ -84,6 +84,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(tabulation, "_ROWS_IN_A_CHUNK", 12)
     monkeypatch.setattr(text_blocks, "_BLOCK", 400)
     monkeypatch.setattr(text_blocks, "_BLOCK_PER_COLUMN", 0)
+    monkeypatch.setattr(text_blocks, "_WORTHWHILE_LINES", 1)
     monkeypatch.setattr(text_blocks, "_WORTHWHILE_SHARE", 0.2)
     monkeypatch.setattr(text_blocks, "_BLOCKS_BEFORE_ANOTHER_TRY", 1)
     monkeypatch.setattr(text_blocks, "_MOST_OTHERS", 3)

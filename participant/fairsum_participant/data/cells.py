@@ -58,13 +58,14 @@ class CellReader:
         self._faults: dict[tuple[int, str], str] = {}
         self.notes: list[str] = [*table.notes]
 
-    def model_input(self, name: str, feature: Feature) -> Array:
-        """Return a feature's scaled number or its category's position, as float32 or NaN."""
+    def cell_codes(self, name: str, feature: Feature) -> Array:
+        """For each distinct cell of a feature, its scaled number or its category's position.
+
+        They are float32, with NaN where the value is missing.
+        """
         if feature.range:
-            values = feature.scaled(self._feature(name, feature).values)
-        else:
-            values = self._categories(name, feature).values
-        return self._by_row(name, values.astype(np.float32))
+            return feature.scaled(self._feature(name, feature).values).astype(np.float32)
+        return self._categories(name, feature).values.astype(np.float32)
 
     def feature(self, name: str, feature: Feature) -> Array:
         """Return a numeric feature as floats, with NaN where it is missing."""

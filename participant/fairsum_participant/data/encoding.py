@@ -337,15 +337,17 @@ def _array_inputs(table: Table, notes: list[str], name: str, low: float, high: f
 def _inputs(reader: CellReader, data: Columns, table: Table, problem: Problem) -> Array:
     for name in data.array_shapes:
         return _array_inputs(table, reader.notes, name, *data.features[name].range or ())
-    codes = np.empty((len(table), len(data.features)), np.float32, order="F")
     if not data.features:  # a description of a label alone
-        return codes
-    blocks = problem.table.blocks("one-hot")
-    for block, (name, feature) in zip(blocks, data.features.items(), strict=True):
-        codes[:, block.code] = reader.model_input(name, feature)
+        return np.empty((len(table), 0), np.float32)
+    features = [
+        (reader.cell_codes(name, feature), table.columns[name].positions)
+        for name, feature in data.features.items()
+    ]
+    in_order = [features[place] for place in problem.table.order]
     inputs = np.empty((len(table), problem.table.inputs(problem.encoding)), np.float32)
     step = max(_INPUTS_AT_ONCE // inputs.shape[1], _FEWEST_ROWS_AT_ONCE)
     for start in range(0, len(table), step):
         rows = slice(start, start + step)
-        inputs[rows] = problem.table.expanded(codes[rows], problem.encoding)
+        codes = np.stack([of_cells.take(positions[rows]) for of_cells, positions in in_order])
+        inputs[rows] = problem.table.expanded(codes.T, problem.encoding)
     return inputs

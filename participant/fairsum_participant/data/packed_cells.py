@@ -26,9 +26,13 @@ def to_arrow(numbers: Array) -> Any:
 
 
 def to_numpy(numbers: Any) -> Array:
-    """An Arrow array of numbers without nulls, as numpy's. It must not be written to."""
-    found: Array = np.from_dlpack(numbers)
-    return found
+    """An Arrow array of numbers without nulls, as numpy's. They are not copied."""
+    from pyarrow.types import is_floating
+
+    kind = numbers.type
+    dtype = f"float{kind.bit_width}" if is_floating(kind) else str(kind)
+    found: Array = np.frombuffer(numbers.buffers()[1] or b"", dtype, numbers.offset + len(numbers))
+    return found[numbers.offset :]
 
 
 def cut(data: bytes, offsets: Array) -> Any:

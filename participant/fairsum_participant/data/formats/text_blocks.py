@@ -7,7 +7,8 @@ A line that is plainly a record never becomes Python objects. Every other line g
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any, TextIO
 
 import numpy as np
@@ -25,7 +26,8 @@ from fairsum_participant.data.table import Column
 _BLOCK = 2**21
 _BLOCK_PER_COLUMN = 2**11
 _LARGEST_BLOCK = 2**24
-# With a smaller share of plain lines, it is quicker to read all lines one by one.
+# With fewer plain lines in a block, or a smaller share, it is quicker to read all one by one.
+_WORTHWHILE_LINES = 128
 _WORTHWHILE_SHARE = 0.6
 _BLOCKS_BEFORE_ANOTHER_TRY = 4
 _MOST_OTHERS = 512  # in a block, since the garbage collector scans rows that are kept for long
@@ -62,7 +64,7 @@ class Lines(Iterator[str]):
         size = min(characters, _PIECE)
         pieces: list[str] = []
         try:
-            pieces.extend(map(self._text.read, [size] * (characters // size)))
+            pieces.extend(islice(iter(partial(self._text.read, size), ""), characters // size))
             text = "".join([*pieces, self._rest_of_the_line()])
         except UnicodeError as error:
             # It is raised when its line is reached, so that a fault above it is reported first.
@@ -102,7 +104,9 @@ class _TextBlock:
         return numbers
 
     def column(self, places: Sequence[int]) -> Column:
-        return distinct(self._packed(places))
+        column = distinct(self._packed(places))
+        # The positions are kept to the end of the file, and most fit into one byte.
+        return Column(column.cells, column.positions.astype(np.min_scalar_type(len(column.cells))))
 
     def _packed(self, places: Sequence[int]) -> Any:
         import pyarrow
@@ -128,10 +132,14 @@ def text_blocks(lines: Lines, rows: TextRows, screen: RowScreen) -> Iterator[Blo
             yield RowBlock(screen.records(chunk))
         elif not (split := lines.split_ahead(characters, rows.separator)):
             return
-        elif (is_plain := screen.plain_lines(split)).mean() > _WORTHWHILE_SHARE:
+        elif _is_worthwhile(is_plain := screen.plain_lines(split)):
             yield from _blocks(split, is_plain, lines, rows, screen)
         else:
             one_by_one = _BLOCKS_BEFORE_ANOTHER_TRY * len(split)
+
+
+def _is_worthwhile(is_plain: Array) -> bool:
+    return int(is_plain.sum()) >= max(_WORTHWHILE_LINES, _WORTHWHILE_SHARE * len(is_plain))
 
 
 def _blocks(
