@@ -170,9 +170,9 @@ def _add_clipped(
         squares += (of_input + 1) * of_slopes  # the 1 is the input of the bias
         # Single values decide. A norm's rounding may depend on the other records, and at an edge
         # that would let one record switch off another.
-        doubted = np.flatnonzero(~(of_input + of_slopes < _LARGEST**2 / 2))
-        values = np.vstack([given[:, doubted], slopes[:, doubted]])
-        is_lost[doubted] |= ~(np.abs(values) <= _LARGEST).all(axis=0)
+        if len(doubted := np.flatnonzero(~(of_input + of_slopes < _LARGEST**2 / 2))):
+            values = np.vstack([given[:, doubted], slopes[:, doubted]])
+            is_lost[doubted] |= ~(np.abs(values) <= _LARGEST).all(axis=0)
     lost = np.flatnonzero(is_lost)
     factors = np.minimum(CLIP_MARGIN * clip_norm / np.sqrt(squares), 1)
     factors[lost] = 0
