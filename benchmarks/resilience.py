@@ -111,7 +111,8 @@ def faults(adult: Path) -> None:
                 elif fault == "relay":
                     (relay.stall if turn % 2 else relay.cut)()
             finish(running)
-        charges = [Home(home).ledger.charges()[0] for home in study.homes if tables]
+        digest = study.proposal.digest
+        charges = [Home(home).ledger.account(digest).read() for home in study.homes if tables]
         spent = [
             f"{c.releases_made} of {c.releases_allowed}, epsilon {c.cost.epsilon}" for c in charges
         ]
