@@ -16,6 +16,8 @@ from fairsum_fairness.models.architectures import Architecture
 from fairsum_fairness.models.dense import DenseLearner
 from fairsum_fairness.models.torch_learner import TorchLearner
 from fairsum_fairness.problem import NO_GROUP, Model, Problem, Rows
+from fairsum_federation.consent import first_format
+from fairsum_federation.program.compiler import compile_plan
 from tests.support import study
 from tests.support.pooled import SHARES, SITES, UNEVEN, Pooled, cosine, plan_of, trained
 from tests.support.programs import phases_of
@@ -146,3 +148,11 @@ def test_wide_inputs_get_a_diagonal_reference(monkeypatch):
     mean, root = reference_domain.fit(sums, 50)
     assert mean == pytest.approx(site.train.inputs.mean(axis=0), abs=1e-6)
     assert root == pytest.approx(site.train.inputs.std(axis=0), abs=1e-6)
+
+
+@pytest.mark.parametrize(("versions", "in_torch"), [(first_format.VERSIONS, True), (None, False)])
+def test_a_proposal_of_the_first_format_keeps_the_rounding_of_torch(versions, in_torch):
+    plan = plan_of("wfds", rounds=1, attribute="sex")
+    (site,) = study.sites_of(plan, [study.records(50)])
+    method = compile_plan(plan, versions).phases["round"].method
+    assert isinstance(method._learner(site), TorchLearner) == in_torch
