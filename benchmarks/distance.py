@@ -18,22 +18,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import replay
 import service
-
-from fairsum.plans import read_plan
-from fairsum_federation.consent.addresses import Address
-from fairsum_federation.consent.identity import create_home, new_coordinator
-from fairsum_federation.consent.proposal import propose
-from fairsum_federation.observer import Observer
-from fairsum_federation.plan.plan import Plan
-from fairsum_participant.governance.home import Home, init_site
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support.deployment import free_port
 from tests.support.relay import Relay
 
-PLAN = Path(__file__).parents[1] / "tests" / "plans" / "adult-fedminmax.toml"
-SITES = 5
+ROUNDS = 50
 MODES = {"fixed cohort": {}, "dropout mode": {"threshold": 3, "accept_differencing": True}}
 
 
@@ -61,31 +53,15 @@ class DistantRelay(Relay):
         on_the_way.put(None)
 
 
-def prepare(folder: Path, adult: Path, port: int, aggregation: dict[str, Any]) -> None:
-    document = read_plan(PLAN).plan.model_dump(exclude_none=True) | {"aggregation": aggregation}
-    hub = new_coordinator("127.0.0.1")
-    create_home(folder / "hub", hub)
-    homes = [folder / f"site-{n}" for n in range(SITES)]
-    cards = [init_site(home, home.name) for home in homes]
-    proposal = propose(hub, Plan.model_validate(document), cards, Address("127.0.0.1", port))
-    (folder / "proposal.json").write_bytes(proposal.file)
-    header, *rows = (adult / "train.csv").read_text().splitlines(keepends=True)
-    for n, path in enumerate(homes):
-        (path / "policy.toml").write_text("allow_dropouts_without_privacy = true\n")
-        file = path / "rows.csv"
-        file.write_text("".join([header, *rows[n::SITES]]))
-        home = Home(path)
-        home.approve(proposal, file, None, home.load_data(proposal, file, None, Observer()))
-
-
 def study(adult: Path, aggregation: dict[str, Any], round_trip: float) -> tuple[float, float]:
     """The seconds of the whole study, and those of a round."""
     with tempfile.TemporaryDirectory() as scratch:
         public, behind = free_port(), free_port()
-        prepare(Path(scratch), adult, public, aggregation)
+        replay.prepare_adult(Path(scratch), adult / "train.csv", ROUNDS, public, aggregation)
         with DistantRelay(public, behind, round_trip):
             start = time.perf_counter()
-            each_round = service.service(Path(scratch), SITES, "--listen", f"127.0.0.1:{behind}")
+            listen = "--listen", f"127.0.0.1:{behind}"
+            each_round = service.service(Path(scratch), replay.SITES, *listen)
             return time.perf_counter() - start, each_round
 
 

@@ -67,17 +67,22 @@ def beside_a_simulation(data: Path, repeats: int) -> dict[str, object]:
     return {name: medians(each) for name, each in times.items()} | {"bytes": size}
 
 
-def prepare_adult(folder: Path, data: Path, rounds: int) -> None:
+def prepare_adult(
+    folder: Path, data: Path, rounds: int, port: int = 0, aggregation: dict | None = None
+) -> None:
     document = read_plan(PLAN).plan.model_dump(exclude_none=True)
     document["method"]["rounds"] = rounds
+    document["aggregation"] = aggregation or {}
     hub = new_coordinator("127.0.0.1")
     create_home(folder / "hub", hub)
     homes = [folder / f"site-{n}" for n in range(SITES)]
     cards = [init_site(home, home.name) for home in homes]
-    proposal = propose(hub, Plan.model_validate(document), cards, Address("127.0.0.1", free_port()))
+    address = Address("127.0.0.1", port or free_port())
+    proposal = propose(hub, Plan.model_validate(document), cards, address)
     (folder / "proposal.json").write_bytes(proposal.file)
     header, *rows = data.read_text().splitlines(keepends=True)
     for n, home in enumerate(map(Home, homes)):
+        (home.path / "policy.toml").write_text("allow_dropouts_without_privacy = true\n")
         file = home.path / "rows.csv"
         file.write_text("".join([header, *rows[n::SITES]]))
         home.approve(proposal, file, None, home.load_data(proposal, file, None, Observer()))
