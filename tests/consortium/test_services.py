@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import sys
 import threading
 import time
@@ -12,6 +13,7 @@ import grpc
 import pytest
 
 import fairsum as api
+from fairsum.consortium.services import verify_and_report
 from fairsum_coordinator.consortium.studies import Studies
 from fairsum_federation.consent import master_key
 from fairsum_federation.consent.identity import load_identity, new_site
@@ -403,3 +405,19 @@ def test_a_study_rests_if_a_site_keeps_interrupting_it(three, monkeypatch):
         join = channel.stream_stream(f"/{codec.SERVICE}/{codec.METHOD}")
         wait_until(interrupt)
     wait_until(lambda: three.client.studies()[0].state != "running")
+
+
+def test_a_site_that_was_stopped_before_its_report_writes_it_when_it_starts_again(three):
+    three.serve_hub()
+    three.serve("abc")
+    submitted = three.submit()
+    three.approve("abc", submitted)
+    assert submitted.wait(90).status == "complete"
+    run = three.folder / "a" / "runs" / submitted.id
+    wait_until(lambda: b'"seal"' in (run / "audit.jsonl").read_bytes())
+    three.stop("a")
+    damaged = shutil.copytree(run, run.with_name("0" * 40))
+    (damaged / "model.safetensors").write_bytes(b"")
+    three.serve("a", conclude=verify_and_report)
+    wait_until((run / "report.html").exists)
+    assert three.notes["a"].said(f"the report of {damaged} cannot be written")

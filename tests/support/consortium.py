@@ -103,10 +103,10 @@ class Members:
         self._services["hub"] = service, in_thread(serve_coordinator, service)
         wait_until(lambda: notes.said("Listening") or self._services["hub"][1].done())
 
-    def serve(self, sites, **options):
+    def serve(self, sites, conclude=no_report, **options):
         for site in sites:
             notes = self.notes[site] = Notes()
-            service = SiteService(self.folder / site, notes, no_report, **options)
+            service = SiteService(self.folder / site, notes, conclude, **options)
             self._services[site] = service, in_thread(service.serve)
 
     def stop(self, *parties):

@@ -24,6 +24,7 @@ from fairsum_participant.consortium.attendance import Attendance
 from fairsum_participant.consortium.decisions import Decisions
 from fairsum_participant.consortium.failures import for_the_log
 from fairsum_participant.consortium.intake import Intake
+from fairsum_participant.consortium.late_reports import without_report, write_late
 from fairsum_participant.consortium.membership import MEMBERSHIP_FILE, read_membership
 from fairsum_participant.consortium.notifier import Notifier
 from fairsum_participant.consortium.participation import Workshop
@@ -96,7 +97,10 @@ class _Term:
             self._observer.notice(f"Warning: {warning}")
         self._observer.notice(f"Serving the roster {roster.fingerprint}.")
         notifying = partial(self._notifier.run, self._is_over)
-        works = (self._watch.run, self._take_in, self._reply, notifying)
+        # They are listed before any study starts, so that no report gets two writers.
+        owed = without_report(self._home.path / "runs")
+        reporting = partial(write_late, owed, self._service.conclude, self._observer)
+        works = (self._watch.run, self._take_in, self._reply, notifying, reporting)
         threads = [in_background(work) for work in works]
         try:
             self._attend()
