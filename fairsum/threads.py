@@ -10,6 +10,7 @@ import os
 import stat
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -61,17 +62,24 @@ class ThreadBudget(Observer):
     def __init__(self, seats: Path | None) -> None:
         self._seats = seats
         self._settled = False
+        self._settling = threading.Lock()
 
     def recorded(self, record: Record) -> None:
         """At the first epoch, count the processes that hold a seat, and set the thread count."""
-        if isinstance(record, Epoch) and not self._settled:
-            self._settled = True
-            taken = 0
-            for seat in self._seats.glob("seat-*") if self._seats else ():
-                with suppress(OSError):
-                    if is_locked(seat.parent, seat.name):
-                        taken += 1
-            use_threads(max(cores() // max(taken, 1), 1))
+        if not isinstance(record, Epoch):
+            return
+        with self._settling:  # a service's other studies must not compute before the count is set
+            if not self._settled:
+                self._settled = True
+                use_threads(max(cores() // max(self._seats_taken(), 1), 1))
+
+    def _seats_taken(self) -> int:
+        taken = 0
+        for seat in self._seats.glob("seat-*") if self._seats else ():
+            with suppress(OSError):
+                if is_locked(seat.parent, seat.name):
+                    taken += 1
+        return taken
 
 
 def _take_a_seat(stack: ExitStack) -> Path | None:

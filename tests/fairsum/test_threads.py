@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -57,3 +59,17 @@ def test_the_share_reaches_masks_and_a_later_torch_unless_the_user_chose(chosen,
     environment = {**os.environ, "OMP_NUM_THREADS": chosen}
     output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert output.strip() == expected
+
+
+def test_no_study_of_a_service_goes_on_before_the_share_is_set(shares, monkeypatch):
+    def slowly(count):
+        time.sleep(0.2)
+        shares.append(count)
+
+    def begin_a_study(_):
+        budget.recorded(EPOCH)
+        return list(shares)
+
+    monkeypatch.setattr(threads, "use_threads", slowly)
+    with threads.thread_budget() as budget, ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(begin_a_study, range(3))) == [[8]] * 3
