@@ -93,6 +93,11 @@ class Architecture(Settings):
         return self
 
     @property
+    def is_linear(self) -> bool:
+        """Whether the outputs are linear in the parameters, as in a linear or an additive model."""
+        return self.kind in _LINEAR
+
+    @property
     def is_dense(self) -> bool:
         """Whether the model has only linear layers, so that numpy can train it."""
         return self.kind in (*_LINEAR, "mlp")

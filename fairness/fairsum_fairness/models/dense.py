@@ -9,6 +9,7 @@ import numpy as np
 from fairsum_fairness.fields import Array
 from fairsum_fairness.models.dense_network import DenseNetwork
 from fairsum_fairness.models.learner import Learner, Slope
+from fairsum_fairness.outcomes.base import Assessment
 from fairsum_fairness.problem import Model, Problem
 
 _MOST_ACTIVATIONS = 2**18  # in a micro-batch, so that they stay in cache
@@ -54,11 +55,15 @@ class DenseLearner(Learner):
         losses = np.empty(len(labels))
         predictions = np.empty((self.problem.outcome.outputs, len(labels)))
         for part in self.parts(len(labels)):
-            outputs = network.forward(self.inputs(part))[-1]
-            assessment = self.outcome.assess(outputs, labels[part])
-            losses[part] = assessment.losses()
-            predictions[:, part] = assessment.predictions()
+            records = len(labels[part])
+            assessment = self._assess(network, self.inputs(part), labels[part])
+            losses[part] = assessment.losses()[:records]
+            predictions[:, part] = assessment.predictions()[:, :records]
         return losses, predictions.T
+
+    def _assess(self, network: DenseNetwork, inputs: Array, labels: Array) -> Assessment:
+        """The assessment of a micro-batch. A subclass may add padding after its records."""
+        return self.outcome.assess(network.forward(inputs)[-1], labels)
 
     def network(self, model: Model) -> DenseNetwork:
         """The model's layers. This also standardises the inputs for it."""

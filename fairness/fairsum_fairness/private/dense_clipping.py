@@ -75,16 +75,8 @@ class DenseClippingLearner(DenseLearner):
         if self._inputs is not before:
             self._input_squares = np.einsum("ri,ri->r", self._inputs, self._inputs, dtype=float)
 
-    @np.errstate(all="ignore")
-    def score(self, model: Model, labels: Array) -> tuple[Array, Array]:
-        network = self.network(model)
-        losses = np.empty(len(labels))
-        predictions = np.empty((self.problem.outcome.outputs, len(labels)))
-        for part in self.parts(len(labels)):
-            forward = self._forward(network, self.inputs(part), labels[part])
-            losses[part] = forward.assessment.losses()[: forward.records]
-            predictions[:, part] = forward.assessment.predictions()[:, : forward.records]
-        return losses, predictions.T
+    def _assess(self, network: DenseNetwork, inputs: Array, labels: Array) -> Assessment:
+        return self._forward(network, inputs, labels).assessment
 
     @np.errstate(all="ignore")
     def clipped_gradient(

@@ -19,7 +19,6 @@ NEEDS_A_LINEAR_MODEL = (
     "the recipe"
 )
 
-_LINEAR_KINDS = ("linear", "logistic", "additive")
 _KEYS_OF_DESCENT = ("learning_rate", "adversary_rate", "batch_size")
 
 
@@ -51,7 +50,7 @@ class NewtonSettings(ByGroups):
         return table
 
     def check(self, problem: Problem) -> None:
-        if problem.architecture is None or problem.architecture.kind not in _LINEAR_KINDS:
+        if problem.architecture is None or not problem.architecture.is_linear:
             raise ValueError(NEEDS_A_LINEAR_MODEL)
         if (coefficients := count_coefficients(problem)) > MOST_INPUTS:
             raise ValueError(
